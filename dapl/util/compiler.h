@@ -1,0 +1,34 @@
+/* Hints to the compiler, and the few macros that every file wants. */
+#ifndef DAPL_UTIL_COMPILER_H
+#define DAPL_UTIL_COMPILER_H
+
+#include <stddef.h>
+
+#define likely(x) __builtin_expect(!!(x), 1)
+#define unlikely(x) __builtin_expect(!!(x), 0)
+
+#define DAPL_EXPORT __attribute__((visibility("default")))
+#define DAPL_INLINE static inline __attribute__((always_inline))
+/* The data path: everything it calls is folded into it, except what is marked otherwise. */
+#define DAPL_HOT __attribute__((hot, flatten))
+#define DAPL_COLD __attribute__((cold, noinline))
+#define DAPL_NOINLINE __attribute__((noinline))
+#define DAPL_PRINTF(text, first) __attribute__((format(printf, text, first)))
+
+#define DAPL_CACHE_LINE 64
+#define DAPL_COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+#define DAPL_MIN(a, b) ((a) < (b) ? (a) : (b))
+#define DAPL_MAX(a, b) ((a) > (b) ? (a) : (b))
+#define dapl_container_of(pointer, type, member)                                                   \
+    ((type *)((char *)(pointer)-offsetof(type, member)))
+
+static inline void dapl_cpu_relax(void)
+{
+#if defined(__x86_64__) || defined(__i386__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+#endif
