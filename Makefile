@@ -7,6 +7,7 @@ BUILD ?= build
 .DEFAULT_GOAL := all
 include mk/rules.mk
 include mk/packages.mk
+include dapl/sources.mk
 include $(sort $(wildcard */module.mk */*/module.mk))
 include mk/lint.mk
 -include mk/install.mk

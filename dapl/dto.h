@@ -1,0 +1,88 @@
+/*
+ * Posted operations. The core keeps a shadow of each one, so that it can complete them all
+ * whatever the device does. A transport is handed the shadow with the post, and hands it back from
+ * dapl_tp_cq_poll, through one of the two functions at the end of ep.h.
+ */
+#ifndef DAPL_DTO_H
+#define DAPL_DTO_H
+
+#include "dapl/object.h"
+
+/* The first four have the values of DAT_DTOS. */
+enum dapl_op {
+    DAPL_OP_SEND = DAT_DTO_SEND,
+    DAPL_OP_WRITE = DAT_DTO_RDMA_WRITE,
+    DAPL_OP_READ = DAT_DTO_RDMA_READ,
+    DAPL_OP_RECEIVE = DAT_DTO_RECEIVE,
+    DAPL_OP_SEND_INVALIDATE,
+    DAPL_OP_WRITE_IMMEDIATE,
+    DAPL_OP_FETCH_ADD,
+    DAPL_OP_COMPARE_SWAP,
+    DAPL_OP_SEND_DATAGRAM,
+    DAPL_OP_BIND,
+};
+
+/* A DTO with none of these completes on the short path. */
+enum dapl_dto_flags {
+    DAPL_DTO_SUPPRESSED = DAT_COMPLETION_SUPPRESS_FLAG, /* no event on success */
+    DAPL_DTO_QUIET = DAT_COMPLETION_UNSIGNALLED_FLAG,   /* its event wakes nobody */
+    DAPL_DTO_UNREPORTED = 0x100, /* the transport says nothing of it unless it fails */
+    DAPL_DTO_MARKER = 0x200,     /* the core's own: never an event */
+    DAPL_DTO_LAST = 0x400,       /* a closing EP waits for it */
+    DAPL_DTO_SHARED = 0x800,     /* an SRQ's buffer */
+    DAPL_DTO_EXTENDED = 0x1000,  /* its event is not a plain DTO completion */
+};
+
+struct dapl_dto {
+    DAT_DTO_COOKIE cookie;
+    struct dapl_ep *ep; /* NULL for an SRQ's buffer */
+    union {
+        struct dapl_rmr *rmr;       /* of a bind */
+        struct dapl_dto *next_free; /* in an SRQ */
+    };
+    uint64_t end;    /* its place in the queue, plus one */
+    uint32_t length; /* of all its segments */
+    uint32_t op;     /* enum dapl_op */
+    uint32_t flags;  /* enum dapl_dto_flags; the core's, under the EVD's lock once posted */
+    uint32_t index;  /* in its queue or SRQ, and constant: for a transport's parallel arrays */
+};
+
+/* A ring of shadows. The EP's lock guards the posting end, and the EVD's the completing end. */
+struct dapl_queue {
+    struct dapl_dto *slots;
+    uint64_t mask;         /* the number of slots, a power of two, minus one */
+    uint64_t limit;        /* how many may be outstanding; 0 sends every post down the long path */
+    uint64_t tail;         /* how many were ever posted */
+    _Atomic uint64_t head; /* how many have completed; released here, acquired by the poster */
+};
+
+/* The arguments of a request. It lives on the caller's stack, as does the segment list. */
+struct dapl_request {
+    enum dapl_op op;
+    DAT_COMPLETION_FLAGS flags; /* the transport honours SOLICITED_WAIT and BARRIER_FENCE */
+    int segment_count;
+    const DAT_LMR_TRIPLET *segments; /* unchecked; those of length 0 are to be ignored */
+    bool has_empty_segments;
+    DAT_VADDR remote_address;
+    DAT_RMR_CONTEXT remote_key; /* of the target, or the one to invalidate */
+    uint32_t immediate;
+    uint64_t operand, swap; /* what to add or compare with; what to store */
+    struct dapl_ah *ah;
+    uint32_t remote_qpn;
+};
+
+enum dapl_arrival { DAPL_ARRIVED_PLAIN, DAPL_ARRIVED_IMMEDIATE, DAPL_ARRIVED_INVALIDATING };
+
+/* How an operation ended. All but the status concern receives alone. */
+struct dapl_outcome {
+    DAT_DTO_COMPLETION_STATUS status;
+    uint32_t length; /* on a datagram EP this counts the 40 bytes before the payload */
+    enum dapl_arrival arrival;
+    uint32_t value;        /* the immediate data, or the key that was invalidated */
+    struct dapl_ep *taker; /* the EP that took an SRQ's buffer */
+};
+
+/* What a completion, or a poll, produced. */
+enum dapl_yield { DAPL_YIELD_NOTHING, DAPL_YIELD_EVENT, DAPL_YIELD_QUIET_EVENT };
+
+#endif

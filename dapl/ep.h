@@ -1,0 +1,105 @@
+/*
+ * Endpoints. The IA's lock guards the connection. The EP's own lock guards posting; the state, the
+ * QP pointer and the queue limits change only under both, so either one is enough to read them.
+ */
+#ifndef DAPL_EP_H
+#define DAPL_EP_H
+
+#include "dapl/cm.h"
+#include "dapl/evd.h"
+#include "dapl/srq.h"
+
+/* Consumers may edit it in place and expect it aligned and zero-padded. */
+struct dapl_private_copy {
+    _Alignas(16) uint8_t bytes[DAPL_PRIVATE_DATA_MAX];
+    int size;
+};
+
+struct dapl_ep {
+    struct dapl_object object;
+    struct dapl_qp *qp; /* the transport's own */
+    struct dapl_queue requests, receives;
+    uint32_t receive_flags; /* what every receive's shadow starts with */
+    DAT_EP_ATTR attr;
+    uint64_t counters[DCNT_EP_ALL_COUNTERS]; /* posts under the EP's lock, arrivals the EVD's */
+
+    struct dapl_pz *pz; /* NULL, and so is the QP, until an EP made by a PSP is given one */
+    struct dapl_evd *receive_evd, *request_evd; /* never NULL while there is a QP */
+    struct dapl_evd *connect_evd;
+    struct dapl_srq *srq;
+    struct dapl_list srq_link;
+    bool datagram;
+
+    enum dapl_ep_state state;
+    struct dapl_conn *conn;
+    DAT_EVENT_NUMBER cause;
+    struct dapl_timer timer;
+    uint64_t number; /* names it in the trace */
+    union dapl_address remote_host;
+    DAT_PORT_QUAL remote_qualifier, local_qualifier;
+    struct dapl_private_copy private_data; /* ours while connecting, then the peer's */
+    bool requester, watching_requests, watching_receives, in_grace, freeing;
+    struct dapl_timer retry_timer;
+    uint64_t retry_pause, retry_until;
+
+    /* Receives wait here until a connection starts, so that dat_ep_modify can keep them. */
+    DAT_LMR_TRIPLET *early_segments;
+    uint64_t reported_request; /* the end of the last request that the transport will report */
+
+    atomic_uint signals; /* enum dapl_ep_signal, for the task */
+    struct dapl_task task;
+    atomic_int held; /* SRQ buffers whose completions are in the EVD's ring */
+    atomic_int soft_watermark, hard_watermark;
+    struct dapl_list windows; /* EP-scoped RMRs bound through it */
+    struct dapl_list ud_peers;
+};
+
+enum dapl_ep_signal {
+    DAPL_SIGNAL_FAILED = 0x1,   /* the QP failed: the connection breaks */
+    DAPL_SIGNAL_FLUSHED = 0x2,  /* the QP is in error for a reason that the CM may explain */
+    DAPL_SIGNAL_PROGRESS = 0x4, /* what a closing EP waits for may have happened */
+    DAPL_SIGNAL_DATA = 0x8,     /* data arrived before the connection was established */
+    DAPL_SIGNAL_WATERMARK = 0x10,
+    DAPL_SIGNAL_INVALIDATED = 0x20,
+};
+
+/* Asks the progress thread to look at the EP. Safe under any lock, while its QP exists. */
+void dapl_ep_signal(struct dapl_ep *ep, enum dapl_ep_signal signal);
+
+/*
+ * Completes a DTO and fills the event, but for its evd_handle. Call it from dapl_tp_cq_poll, in the
+ * order of each queue; earlier DTOs that were DAPL_DTO_UNREPORTED count as successes. A failure
+ * signals the EP. The slot may be reused as soon as this returns. It may take the SRQ's lock.
+ */
+enum dapl_yield dapl_dto_complete(struct dapl_dto *dto, const struct dapl_outcome *outcome,
+                                  DAT_EVENT *event);
+
+DAPL_INLINE void dapl_dto_describe(const struct dapl_dto *dto, struct dapl_ep *ep, uint32_t length,
+                                   DAT_EVENT *event)
+{
+    DAT_DTO_COMPLETION_EVENT_DATA *data = &event->event_data.dto_completion_event_data;
+    event->event_number = DAT_DTO_COMPLETION_EVENT;
+    data->ep_handle = ep;
+    data->user_cookie = dto->cookie;
+    data->status = DAT_DTO_SUCCESS;
+    data->transfered_length = length;
+    data->operation = (DAT_DTOS)dto->op;
+    data->rmr_context = 0;
+}
+
+/* The short path: the same for a plain success, when dto->flags is 0. It yields an event. */
+DAPL_INLINE void dapl_dto_succeed(struct dapl_dto *dto, uint32_t received, DAT_EVENT *event)
+{
+    struct dapl_ep *ep = dto->ep;
+    if (dto->op == DAPL_OP_RECEIVE) {
+        ep->counters[DCNT_EP_RECV]++;
+        ep->counters[DCNT_EP_RECV_DATA] += received;
+        dapl_dto_describe(dto, ep, received, event);
+        atomic_store_explicit(&ep->receives.head, dto->end, memory_order_release);
+    } else {
+        dapl_dto_describe(dto, ep, dto->length, event);
+        atomic_store_explicit(&ep->requests.head, dto->end, memory_order_release);
+    }
+}
+
+#endif

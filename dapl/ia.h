@@ -1,0 +1,100 @@
+/*
+ * The interface adapter: one open of a dat.conf name. Its mutex guards every object's life cycle,
+ * the endpoint state machine and the connection manager. The data path never takes it.
+ *
+ * Lock order: the IA, EVDs (by address), an EP, an SRQ, then leaves.
+ */
+#ifndef DAPL_IA_H
+#define DAPL_IA_H
+
+#include "dapl/object.h"
+#include "dapl/util/address.h"
+#include "dapl/util/loop.h"
+#include "dapl/util/settings.h"
+
+enum { DAPL_NAMED_ATTR_MAX = 24, DAPL_NAMED_VALUE_MAX = 72 };
+
+/* What the provider can do beyond DAT_IA_ATTR. dapl_cm_open fills it. */
+struct dapl_abilities {
+    int max_connect_data, max_accept_data, max_reject_data; /* at most DAPL_PRIVATE_DATA_MAX */
+    int max_srq_segments;
+    uint32_t mtu; /* the largest datagram, 256 to 4096 */
+    bool atomics, immediate_data, datagrams;
+    bool pz_windows, ep_windows;
+    bool skips_completions; /* honours DAPL_DTO_UNREPORTED; otherwise the core never sets it */
+    uint64_t wait_spin;     /* ns for which dat_evd_wait polls before it sleeps */
+};
+
+struct dapl_evd;
+
+struct dapl_ia {
+    struct dapl_object object;
+    pthread_mutex_t mutex;
+    struct dapl_loop loop;
+    struct dapl_settings settings;
+    const char *name;
+
+    /* Filled by dapl_cm_open, and constant after it. */
+    struct dapl_cm *cm;         /* the connection manager's own */
+    struct dapl_device *device; /* the transport's own */
+    union dapl_address address;
+    DAT_IA_ATTR attr; /* the name, versions and max_* fields; the core fills the rest */
+    struct dapl_abilities can;
+    DAT_NAMED_ATTR named[DAPL_NAMED_ATTR_MAX];
+    char named_values[DAPL_NAMED_ATTR_MAX][DAPL_NAMED_VALUE_MAX];
+    int named_count;
+
+    struct dapl_list objects[DAPL_KINDS];
+    struct dapl_map service_points; /* by qualifier */
+    struct dapl_lock key_lock;      /* a leaf */
+    struct dapl_map remote_keys;    /* the LMR behind each rmr_context */
+    struct dapl_evd *discard_evd;   /* stands in for an EP's NULL DTO EVD */
+    struct dapl_evd *async_evd;     /* see async.c */
+    struct dapl_list async_link;
+    bool owns_async_evd;
+    bool injecting, closing, failed;
+    uint64_t random;
+    uint64_t last_ep_number;
+    uint64_t counters[DCNT_IA_ALL_COUNTERS];
+};
+
+static inline void dapl_ia_lock(struct dapl_ia *ia)
+{
+    pthread_mutex_lock(&ia->mutex);
+}
+
+static inline void dapl_ia_unlock(struct dapl_ia *ia)
+{
+    pthread_mutex_unlock(&ia->mutex);
+}
+
+/* Unlocks and passes the result on, to end a call that began with dapl_object_enter. */
+static inline DAT_RETURN dapl_ia_leave(struct dapl_ia *ia, DAT_RETURN result)
+{
+    dapl_ia_unlock(ia);
+    return result;
+}
+
+static inline void dapl_count(struct dapl_ia *ia, DAT_IA_COUNTERS counter)
+{
+    ia->counters[counter]++;
+}
+
+/* The handle by which the consumer knows this IA. */
+DAT_IA_HANDLE dapl_ia_handle(struct dapl_ia *ia);
+
+/* Adds a provider-specific attribute while the IA opens. `name` must be a literal. */
+void dapl_ia_add_attr(struct dapl_ia *ia, const char *name, const char *format, ...)
+    DAPL_PRINTF(3, 4);
+
+/*
+ * The adapter was removed (`for_good`), lost its link or lost its address: one async event, and
+ * every connection breaks. Needs the IA's lock and no other.
+ */
+void dapl_ia_fail(struct dapl_ia *ia, bool for_good, const char *why);
+
+/* Needs the IA's lock and no other. */
+void dapl_async_post(struct dapl_ia *ia, DAT_EVENT_NUMBER number, DAT_HANDLE subject,
+                     DAT_COUNT reason);
+
+#endif

@@ -1,0 +1,49 @@
+/* Protection zones, local memory regions and remote memory regions. The IA's lock guards them. */
+#ifndef DAPL_MEMORY_H
+#define DAPL_MEMORY_H
+
+#include "dapl/ia.h"
+
+#define DAPL_REMOTE_PRIVILEGES                                                                     \
+    (DAT_MEM_PRIV_REMOTE_READ_FLAG | DAT_MEM_PRIV_REMOTE_WRITE_FLAG | DAT_IB_MEM_PRIV_REMOTE_ATOMIC)
+
+struct dapl_pz {
+    struct dapl_object object;
+    struct dapl_pd *pd; /* the transport's own */
+    int users;
+};
+
+struct dapl_lmr {
+    struct dapl_object object;
+    struct dapl_mr *mr; /* the transport's own */
+    struct dapl_pz *pz;
+    DAT_MEM_TYPE type;
+    DAT_REGION_DESCRIPTION description;
+    char shared_id[DAT_LMR_COOKIE_SIZE];
+    DAT_VADDR address;
+    DAT_VLEN length;
+    DAT_MEM_PRIV_FLAGS privileges; /* local read is always granted, whatever this says */
+    DAT_LMR_CONTEXT local_key;
+    DAT_RMR_CONTEXT remote_key; /* never 0, unless there is no remote privilege */
+    int bound_rmrs;
+};
+
+/* What an RMR gives access to. `lmr` is NULL when that is nothing. */
+struct dapl_binding {
+    struct dapl_lmr *lmr;
+    DAT_LMR_TRIPLET range;
+    DAT_MEM_PRIV_FLAGS privileges;
+    DAT_RMR_CONTEXT key;
+};
+
+struct dapl_rmr {
+    struct dapl_object object;
+    struct dapl_mw *mw; /* the transport's own */
+    struct dapl_pz *pz;
+    DAT_RMR_SCOPE scope; /* PZ, or EP: reachable through one EP only, and open to invalidation */
+    struct dapl_binding binding; /* as of the last bind that was posted */
+    struct dapl_ep *ep;          /* the EP of that bind, if the scope is EP */
+    struct dapl_list ep_link;
+};
+
+#endif

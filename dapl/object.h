@@ -1,0 +1,80 @@
+/*
+ * What every DAT handle points to. Objects come from slabs that are never returned to the system,
+ * so a stale handle still points at a header, and gives DAT_INVALID_HANDLE.
+ */
+#ifndef DAPL_OBJECT_H
+#define DAPL_OBJECT_H
+
+#include <netinet/in.h>
+#include <stdint.h>
+
+#include <dat2/udat.h>
+
+#include <dat2/dat_ib_extensions.h>
+#include <dat2/dat_registry.h>
+
+#include "dapl/util/list.h"
+#include "dapl/util/lock.h"
+
+#define DAPL_ERROR(type, subtype)                                                                  \
+    ((DAT_RETURN)(DAT_CLASS_ERROR | (DAT_RETURN)(type) | (DAT_RETURN)(subtype)))
+#define DAPL_NO_MEMORY DAPL_ERROR(DAT_INSUFFICIENT_RESOURCES, DAT_RESOURCE_MEMORY)
+#define DAPL_NO_DEVICE_RESOURCE DAPL_ERROR(DAT_INSUFFICIENT_RESOURCES, DAT_RESOURCE_DEVICE)
+#define DAPL_UNSUPPORTED DAPL_ERROR(DAT_MODEL_NOT_SUPPORTED, DAT_NO_SUBTYPE)
+#define DAPL_BAD_ARGUMENT(n) DAPL_ERROR(DAT_INVALID_PARAMETER, DAT_INVALID_ARG##n)
+#define DAPL_BAD_HANDLE(what) DAPL_ERROR(DAT_INVALID_HANDLE, DAT_INVALID_HANDLE_##what)
+#define DAPL_BAD_STATE(what) DAPL_ERROR(DAT_INVALID_STATE, DAT_INVALID_STATE_##what)
+
+/* In the order in which an abrupt close of the IA destroys them. */
+enum dapl_kind {
+    DAPL_KIND_CR,
+    DAPL_KIND_RSP,
+    DAPL_KIND_PSP,
+    DAPL_KIND_CSP,
+    DAPL_KIND_EP,
+    DAPL_KIND_RMR,
+    DAPL_KIND_SRQ,
+    DAPL_KIND_LMR,
+    DAPL_KIND_PZ,
+    DAPL_KIND_EVD,
+    DAPL_KIND_CNO,
+    DAPL_KIND_UD_PEER,
+    DAPL_KIND_IA,
+    DAPL_KINDS,
+};
+
+/* Unlikely values, so that another provider's handle does not pass for ours. */
+#define DAPL_TAG(kind) (UINT32_C(0x7a9c3e00) + (kind))
+
+struct dapl_ia;
+
+struct dapl_object {
+    const DAT_PROVIDER *provider; /* first, because libdat2 dispatches through it */
+    _Atomic uint32_t tag;         /* DAPL_TAG while the object lives, and 0 after */
+    struct dapl_lock lock;        /* the data path's lock of an EP, EVD, SRQ or CNO */
+    struct dapl_ia *ia;
+    struct dapl_list link; /* in the IA's list of its kind, or else in the slab */
+    _Atomic uint64_t context;
+};
+
+DAPL_INLINE bool dapl_object_is(const struct dapl_object *object, enum dapl_kind kind)
+{
+    return likely(atomic_load_explicit(&object->tag, memory_order_acquire) == DAPL_TAG(kind));
+}
+
+/* A zeroed object that is not yet valid as a handle. Each kind has one size. */
+void *dapl_object_new(struct dapl_ia *ia, enum dapl_kind kind, size_t size);
+/* Make it a valid handle on the IA's list, and undo that. Both need the IA's lock. */
+void dapl_object_publish(struct dapl_object *object, enum dapl_kind kind);
+void dapl_object_retire(struct dapl_object *object);
+/* Returns an object that is retired, or was never published, to its slab. */
+void dapl_object_recycle(struct dapl_object *object, enum dapl_kind kind);
+
+/* The object behind any value that a consumer may pass, or NULL. */
+void *dapl_object_from(DAT_HANDLE handle, enum dapl_kind kind);
+/* The same, if it also belongs to this IA. */
+void *dapl_object_in(const struct dapl_ia *ia, DAT_HANDLE handle, enum dapl_kind kind);
+/* The same, with its IA locked unless the result is NULL. */
+void *dapl_object_enter(DAT_HANDLE handle, enum dapl_kind kind);
+
+#endif
