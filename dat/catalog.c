@@ -6,8 +6,9 @@
 #include <string.h>
 #include <strings.h>
 
+#include "dapl/util/log.h"
+#include "dapl/util/settings.h"
 #include "dat/conf.h"
-#include "dat/failure.h"
 #include "dat/paths.h"
 #include "dat/ports.h"
 
@@ -27,14 +28,17 @@ static void report_problem(void *context, unsigned line, const char *cause)
     (void)context;
     if (line == 0) {
         conf.unreadable = true;
-        dat_warn("%s%s: %s", conf.overridden ? "DAT_OVERRIDE=" : "", conf.path, cause);
+        dapl_error("%s%s: %s", conf.overridden ? "DAT_OVERRIDE=" : "", conf.path, cause);
     } else if (++conf.problems <= MAX_PROBLEMS_SHOWN) {
-        dat_warn("%s:%u: %s", conf.path, line, cause);
+        dapl_error("%s:%u: %s", conf.path, line, cause);
     }
 }
 
 static void read_conf(void)
 {
+    struct dapl_settings settings;
+    dapl_settings_load(&settings); /* for the log mask */
+
     struct dat_path storage;
     const char *path = dat_conf_path(&storage);
     if (!path)
@@ -43,8 +47,8 @@ static void read_conf(void)
     conf.overridden = dat_override_path() != NULL;
     dat_conf_read(path, &conf.entries, &(struct dat_conf_listener){.problem = report_problem});
     if (conf.problems > MAX_PROBLEMS_SHOWN)
-        dat_warn("%s: %u more problems; 'datinfo --check' shows them all", conf.path,
-                 conf.problems - MAX_PROBLEMS_SHOWN);
+        dapl_error("%s: %u more problems; 'datinfo --check' shows them all", conf.path,
+                   conf.problems - MAX_PROBLEMS_SHOWN);
 }
 
 static struct dat_entries discover(void)
@@ -102,17 +106,18 @@ static void explain_unknown(const char *name)
 {
     const char *cure = "run datinfo to see the names that work";
     if (conf.unreadable)
-        dat_fail("no IA is named '%s': %s could not be read; %s", name, conf.path,
-                 conf.overridden ? "correct or unset DAT_OVERRIDE" : cure);
+        dapl_open_absent("no IA is named '%s': %s could not be read; %s", name, conf.path,
+                         conf.overridden ? "correct or unset DAT_OVERRIDE" : cure);
     else if (conf.overridden)
-        dat_fail(
+        dapl_open_absent(
             "no IA is named '%s' in %s, the only place looked in while DAT_OVERRIDE is set; %s",
             name, conf.path, cure);
     else if (conf.path[0])
-        dat_fail("no IA is named '%s' in %s or among the RDMA ports; %s", name, conf.path, cure);
+        dapl_open_absent("no IA is named '%s' in %s or among the RDMA ports; %s", name, conf.path,
+                         cure);
     else
-        dat_fail("no IA is named '%s' among the RDMA ports, and there is no dat.conf; %s", name,
-                 cure);
+        dapl_open_absent("no IA is named '%s' among the RDMA ports, and there is no dat.conf; %s",
+                         name, cure);
 }
 
 static void explain(const struct nearest *best, const DAT_PROVIDER_INFO *want)
@@ -128,18 +133,20 @@ static void explain(const struct nearest *best, const DAT_PROVIDER_INFO *want)
         snprintf(place, sizeof(place), "%s:%u", conf.path, best->entry->line);
 
     if (best->distance == OTHER_CASE)
-        dat_fail("no IA is named '%s'; case matters, so did you mean '%s'?", name, have->ia_name);
+        dapl_open_absent("no IA is named '%s'; case matters, so did you mean '%s'?", name,
+                         have->ia_name);
     else if (best->distance == NONDEFAULT)
-        dat_fail("'%s' is marked nondefault in %s; change that to default", name, place);
+        dapl_open_absent("'%s' is marked nondefault in %s; change that to default", name, place);
     else if (best->distance == OTHER_THREADING)
-        dat_fail("'%s' is %s in %s, but the program asks for %s; add a dat.conf line that says so",
-                 name, have->is_thread_safe ? "threadsafe" : "nonthreadsafe", place,
-                 want->is_thread_safe ? "threadsafe" : "nonthreadsafe");
+        dapl_open_absent(
+            "'%s' is %s in %s, but the program asks for %s; add a dat.conf line that says so", name,
+            have->is_thread_safe ? "threadsafe" : "nonthreadsafe", place,
+            want->is_thread_safe ? "threadsafe" : "nonthreadsafe");
     else
-        dat_fail("'%s' is a u%u.%u entry in %s, but the program needs u%u.%u; "
-                 "choose a name of that version from datinfo's list",
-                 name, have->dapl_version_major, have->dapl_version_minor, place,
-                 want->dapl_version_major, want->dapl_version_minor);
+        dapl_open_absent("'%s' is a u%u.%u entry in %s, but the program needs u%u.%u; "
+                         "choose a name of that version from datinfo's list",
+                         name, have->dapl_version_major, have->dapl_version_minor, place,
+                         want->dapl_version_major, want->dapl_version_minor);
 }
 
 bool dat_catalog_match(const DAT_PROVIDER_INFO *want, struct dat_entries *matches)
@@ -164,7 +171,7 @@ bool dat_catalog_match(const DAT_PROVIDER_INFO *want, struct dat_entries *matche
             const struct dat_entry *entry = best.list->items[i];
             if (!entry->nondefault && dat_same_key(&entry->info, &best.entry->info) &&
                 !dat_entries_add(matches, entry))
-                dat_fail("out of memory");
+                dapl_open_absent("out of memory");
         }
     }
     dat_entries_free(&discovered);

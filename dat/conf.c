@@ -264,3 +264,31 @@ void dat_conf_read(const char *path, struct dat_entries *entries,
     if (file)
         fclose(file);
 }
+
+static void write_field(FILE *file, const char *field, bool quoted)
+{
+    if (!quoted && !strpbrk(field, BLANKS "\"'#\\")) {
+        fputs(field, file);
+        return;
+    }
+    fputc('"', file);
+    for (; *field; field++) {
+        if (strchr("\"\\", *field))
+            fputc('\\', file);
+        fputc(*field, file);
+    }
+    fputc('"', file);
+}
+
+void dat_conf_write(FILE *file, const struct dat_entry *entry)
+{
+    const DAT_PROVIDER_INFO *info = &entry->info;
+    write_field(file, info->ia_name, false);
+    fprintf(file, " u%u.%u %sthreadsafe %sdefault ", info->dapl_version_major,
+            info->dapl_version_minor, info->is_thread_safe ? "" : "non",
+            entry->nondefault ? "non" : "");
+    write_field(file, entry->library, false);
+    fprintf(file, " dapl.%u.%u ", info->dapl_version_major, info->dapl_version_minor);
+    write_field(file, entry->instance, true);
+    fputs(" \"\"\n", file);
+}

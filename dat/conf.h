@@ -1,6 +1,8 @@
-/* The dat.conf reader. It keeps no state and prints nothing; dat.conf(5) gives the format. */
+/* Reads and writes dat.conf. It keeps no state; dat.conf(5) gives the format. */
 #ifndef DAT_CONF_H
 #define DAT_CONF_H
+
+#include <stdio.h>
 
 #include "dat/entry.h"
 
@@ -18,5 +20,8 @@ void dat_conf_parse(const void *bytes, size_t size, struct dat_entries *entries,
                     const struct dat_conf_listener *listener);
 void dat_conf_read(const char *path, struct dat_entries *entries,
                    const struct dat_conf_listener *listener);
+
+/* Writes the line that reads back as this entry. */
+void dat_conf_write(FILE *file, const struct dat_entry *entry);
 
 #endif

@@ -1,4 +1,4 @@
-DAT_SOURCES := $(wildcard dat/*.c)
+DAT_SOURCES := $(wildcard dat/*.c) dapl/util/log.c dapl/util/settings.c
 LIBRARIES += $(LIBDAT) $(BUILD)/lib/libdat2.so
 
 $(LIBDAT): $(call objects,$(DAT_SOURCES)) dat/libdat2.map

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "dat/failure.h"
+#include "dapl/util/log.h"
 #include "dat/handles.h"
 #include "dat/registry.h"
 
@@ -21,19 +21,25 @@ struct query {
 static pthread_mutex_t queries_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct query *queries;
 
+const char *dat_open_failure(void)
+{
+    return dapl_open_reason();
+}
+
 static DAT_RETURN acquire(const char *name, DAT_PROVIDER_INFO *key,
                           struct dat_registration **registration)
 {
     size_t length = name ? strnlen(name, sizeof(key->ia_name)) : 0;
     if (!name || length == sizeof(key->ia_name)) {
-        dat_fail("the IA's name is NULL or longer than %zu bytes", sizeof(key->ia_name) - 1);
+        dapl_open_absent("the IA's name is NULL or longer than %zu bytes",
+                         sizeof(key->ia_name) - 1);
         return DAT_ERROR(DAT_INVALID_PARAMETER, DAT_INVALID_ARG1);
     }
     memcpy(key->ia_name, name, length + 1);
     *registration = dat_registry_acquire(key);
     if (!*registration)
         return DAT_ERROR(DAT_PROVIDER_NOT_FOUND, DAT_NAME_NOT_REGISTERED);
-    dat_failure_clear();
+    dapl_open_reason_clear();
     return DAT_SUCCESS;
 }
 
@@ -43,8 +49,8 @@ static DAT_RETURN refused(struct dat_registration *registration, DAT_RETURN stat
     if (!dat_library_explain(&registration->library)) {
         const char *type, *subtype;
         dat_strerror(status, &type, &subtype);
-        dat_fail("the provider of '%s' answered %s%s%s; run datinfo to check its device",
-                 registration->info.ia_name, type, *subtype ? " " : "", subtype);
+        dapl_open_absent("the provider of '%s' answered %s%s%s; run datinfo to check its device",
+                         registration->info.ia_name, type, *subtype ? " " : "", subtype);
     }
     dat_registry_release(registration);
     return status;
@@ -64,7 +70,7 @@ DAT_RETURN dat_ia_openv(DAT_NAME_PTR name, DAT_COUNT async_length, DAT_EVD_HANDL
                         DAT_BOOLEAN thread_safe)
 {
     if (!ia) {
-        dat_fail("the pointer for the IA's handle is NULL");
+        dapl_open_absent("the pointer for the IA's handle is NULL");
         return DAT_ERROR(DAT_INVALID_PARAMETER, DAT_INVALID_ARG4);
     }
     struct dat_registration *registration;
@@ -83,7 +89,7 @@ DAT_RETURN dat_ia_openv(DAT_NAME_PTR name, DAT_COUNT async_length, DAT_EVD_HANDL
     if (!number) {
         table->ia_close_func(pointer, DAT_CLOSE_ABRUPT_FLAG);
         dat_registry_release(registration);
-        dat_fail("%d IAs are open, which is the limit; close some", DAT_HANDLE_LIMIT - 1);
+        dapl_open_absent("%d IAs are open, which is the limit; close some", DAT_HANDLE_LIMIT - 1);
         return DAT_ERROR(DAT_INSUFFICIENT_RESOURCES, DAT_RESOURCE_MEMORY);
     }
     note_extensions(table, pointer);
@@ -135,7 +141,7 @@ static DAT_RETURN open_query(DAT_EXTENDED_OP op, char *name, va_list arguments)
     DAT_HANDLE *handle = va_arg(ahead, DAT_HANDLE *);
     va_end(ahead);
     if (!handle) {
-        dat_fail("the pointer for the query's handle is NULL");
+        dapl_open_absent("the pointer for the query's handle is NULL");
         return DAT_ERROR(DAT_INVALID_PARAMETER, DAT_INVALID_ARG2);
     }
 

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "dapl/util/log.h"
 #include "dat/catalog.h"
-#include "dat/failure.h"
 #include "dat/paths.h"
 
 static pthread_mutex_t load_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -87,8 +87,9 @@ static bool load(const char *name, struct dat_library *library)
     const char *path = dat_library_path(name, &storage);
     void *handle = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     if (!handle) {
-        dat_fail("cannot load the provider library %s (%s); install it, or correct dat.conf", name,
-                 dlerror());
+        dapl_open_absent(
+            "cannot load the provider library %s (%s); install it, or correct dat.conf", name,
+            dlerror());
         return false;
     }
     *library = (struct dat_library){
@@ -97,8 +98,8 @@ static bool load(const char *name, struct dat_library *library)
         .open_failure = (const char *(*)(void))dlsym(handle, "dapl_open_failure"),
     };
     if (!library->init) {
-        dat_fail("%s is not a DAT provider: it has no %s; correct dat.conf", path,
-                 DAT_PROVIDER_INIT_FUNC_STR);
+        dapl_open_absent("%s is not a DAT provider: it has no %s; correct dat.conf", path,
+                         DAT_PROVIDER_INIT_FUNC_STR);
         dlclose(handle);
     }
     return library->init != NULL;
@@ -108,7 +109,7 @@ bool dat_library_explain(const struct dat_library *library)
 {
     const char *reason = library->open_failure ? library->open_failure() : NULL;
     if (reason && *reason)
-        dat_fail("%s", reason);
+        dapl_open_absent("%s", reason);
     return reason && *reason;
 }
 
@@ -127,12 +128,12 @@ static struct dat_registration *start_provider(struct dat_entries *matches)
             registration->entry = entry;
             matches->items[i] = NULL;
         } else if (!dat_library_explain(&library)) {
-            dat_fail("%s declined the instance data \"%s\"; correct dat.conf", entry->library,
-                     entry->instance);
+            dapl_open_absent("%s declined the instance data \"%s\"; correct dat.conf",
+                             entry->library, entry->instance);
         }
         return registration;
     }
-    dat_failure_announce();
+    dapl_error("%s", dapl_open_reason());
     return NULL;
 }
 
@@ -146,7 +147,7 @@ struct dat_registration *dat_registry_acquire(const DAT_PROVIDER_INFO *want)
         if (!registration)
             registration = start_provider(&matches);
     } else if (!registration && !(registration = hold(dat_key_serves, want))) {
-        dat_failure_announce();
+        dapl_error("%s", dapl_open_reason());
     }
     pthread_mutex_unlock(&load_lock);
     dat_entries_free(&matches);
