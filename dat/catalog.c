@@ -151,7 +151,7 @@ static void explain(const struct nearest *best, const DAT_PROVIDER_INFO *want)
 
 bool dat_catalog_match(const DAT_PROVIDER_INFO *want, struct dat_entries *matches)
 {
-    struct dat_entry soft = DAT_SOFT_ENTRY, *built_in_items[] = {&soft};
+    struct dat_entry soft = dat_soft_entry, *built_in_items[] = {&soft};
     struct dat_entries built_in = {.items = built_in_items, .count = 1}, discovered = {0};
     struct nearest best = {.distance = UNRELATED};
 

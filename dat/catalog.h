@@ -7,12 +7,6 @@
 
 #include "dat/entry.h"
 
-#define DAT_SOFT_ENTRY                                                                             \
-    {                                                                                              \
-        .info = {"soft", DAT_VERSION_MAJOR, DAT_VERSION_MINOR, DAT_FALSE},                         \
-        .library = DAT_SOFT_LIBRARY, .instance = "lo 0"                                            \
-    }
-
 /* Whether an IA registered as `have` can serve a request for `want`. */
 bool dat_key_serves(const DAT_PROVIDER_INFO *have, const DAT_PROVIDER_INFO *want);
 

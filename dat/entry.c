@@ -3,6 +3,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+const struct dat_entry dat_soft_entry = {
+    .info = {"soft", DAT_VERSION_MAJOR, DAT_VERSION_MINOR, DAT_FALSE},
+    .library = "libdaplsoft.so.2",
+    .instance = "lo 0",
+};
+
 bool dat_same_key(const DAT_PROVIDER_INFO *a, const DAT_PROVIDER_INFO *b)
 {
     return a->dapl_version_major == b->dapl_version_major &&

@@ -9,7 +9,6 @@
 
 #define DAT_CM_LIBRARY "libdaplofa.so.2"
 #define DAT_UD_LIBRARY "libdaploucm.so.2"
-#define DAT_SOFT_LIBRARY "libdaplsoft.so.2"
 
 enum dat_provider_kind { DAT_KIND_OTHER, DAT_KIND_CM, DAT_KIND_UD, DAT_KIND_SOFT };
 
@@ -26,6 +25,9 @@ struct dat_entries {
     struct dat_entry **items;
     size_t count, capacity;
 };
+
+/* What `soft` means unless dat.conf says otherwise. It opens by name but is never listed. */
+extern const struct dat_entry dat_soft_entry;
 
 bool dat_same_key(const DAT_PROVIDER_INFO *a, const DAT_PROVIDER_INFO *b);
 enum dat_provider_kind dat_provider_kind(const char *library);

@@ -33,7 +33,7 @@ static struct attribute read_attribute(int parent, const char *directory, const 
 }
 
 struct scan {
-    int netdevs; /* class/net */
+    int sysfs;
     struct dat_ports ports;
     struct dat_port port; /* the one being read */
     struct attribute gid;
@@ -134,9 +134,17 @@ static void visit_port(struct scan *scan, int directory, const char *number)
         visit_directory(scan, directory, owners, visit_gid_owner);
     if (port->link != DAT_LINK_ROCE) {
         scan->gid = without_colons(read_attribute(directory, number, "gids/0"));
-        visit_directory(scan, scan->netdevs, ".", visit_netdev);
+        visit_directory(scan, scan->sysfs, "class/net", visit_netdev);
     }
     add_port(&scan->ports, port);
+}
+
+static void visit_verbs_node(struct scan *scan, int directory, const char *name)
+{
+    struct attribute device = read_attribute(directory, name, "ibdev");
+    size_t size = strlen(name) + 1;
+    if (strcmp(device.text, scan->port.device) == 0 && size <= sizeof(scan->port.verbs_node))
+        memcpy(scan->port.verbs_node, name, size);
 }
 
 static void visit_device(struct scan *scan, int directory, const char *name)
@@ -145,6 +153,8 @@ static void visit_device(struct scan *scan, int directory, const char *name)
     if (size > sizeof(scan->port.device))
         return;
     memcpy(scan->port.device, name, size);
+    scan->port.verbs_node[0] = '\0';
+    visit_directory(scan, scan->sysfs, "class/infiniband_verbs", visit_verbs_node);
 
     /* "1: CA" or "4: RNIC". The other kinds of node have no reliable connections. */
     struct attribute type = read_attribute(directory, name, "node_type");
@@ -161,10 +171,8 @@ struct dat_ports dat_ports_scan(void)
     int sysfs = open_directory(AT_FDCWD, path && *path ? path : "/sys");
     if (sysfs < 0)
         return (struct dat_ports){0};
-    struct scan scan = {.netdevs = open_directory(sysfs, "class/net")};
+    struct scan scan = {.sysfs = sysfs};
     visit_directory(&scan, sysfs, "class/infiniband", visit_device);
-    if (scan.netdevs >= 0)
-        close(scan.netdevs);
     close(sysfs);
     return scan.ports;
 }

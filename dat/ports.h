@@ -15,6 +15,7 @@ enum dat_link { DAT_LINK_INFINIBAND, DAT_LINK_ROCE, DAT_LINK_IWARP };
 
 struct dat_port {
     char device[64];
+    char verbs_node[32]; /* its file in /dev/infiniband; empty if it has none */
     unsigned number;
     enum dat_link link;
     char state[16]; /* such as ACTIVE, INIT or DOWN */
