@@ -9,8 +9,9 @@
 #include "dat/paths.h"
 #include "dat/ports.h"
 
-#define MEMLOCK_CURE "run 'ulimit -l unlimited', after raising memlock in /etc/security/limits.conf, " \
- "or LimitMEMLOCK for the batch system's service"
+#define MEMLOCK_CURE                                                                               \
+    "run 'ulimit -l unlimited', after raising memlock in /etc/security/limits.conf, "              \
+    "or LimitMEMLOCK for the batch system's service"
 
 enum fault {
     FAULT_NONE,

@@ -123,11 +123,13 @@ static bool find_port_by_device(struct probe *probe)
 
 static bool locate(struct probe *probe)
 {
-    if (probe->kind == DAT_KIND_OTHER ||
+    /* Stock files have many lines for the Xeon Phi provider, which nobody has installed. */
+    bool by_device = probe->kind == DAT_KIND_UD || strstr(probe->entry->library, "libdaplomcm.so");
+    if ((probe->kind == DAT_KIND_OTHER && !by_device) ||
         sscanf(probe->entry->instance, "%255s", probe->device) != 1)
         return true;
     probe->port_number = strtoul(probe->entry->instance + strlen(probe->device), NULL, 10);
-    return probe->kind == DAT_KIND_UD ? find_port_by_device(probe) : find_port_by_netdev(probe);
+    return by_device ? find_port_by_device(probe) : find_port_by_netdev(probe);
 }
 
 static bool check_port(const struct probe *probe)
@@ -150,7 +152,8 @@ static bool check_library(const struct probe *probe)
     const char *path = dat_library_path(probe->entry->library, &storage);
     void *library = dlopen(path, RTLD_NOW);
     if (!library)
-        return blame(probe->verdict, FAULT_LIBRARY, "%s; install it, or correct dat.conf", dlerror());
+        return blame(probe->verdict, FAULT_LIBRARY, "%s; install it, or correct dat.conf",
+                     dlerror());
     return dlsym(library, DAT_PROVIDER_INIT_FUNC_STR) ||
            blame(probe->verdict, FAULT_LIBRARY, "%s is not a DAT provider; correct dat.conf", path);
 }
@@ -165,7 +168,8 @@ static bool check_node(const struct probe *probe, const char *node, const char *
                      node, module);
     return blame(probe->verdict, FAULT_PERMISSIONS,
                  "%s: %s; run 'chmod -R a+rwX /dev/infiniband' as root, and install rdma-core, "
-                 "whose udev rules do so at boot", node, strerror(errno));
+                 "whose udev rules do so at boot",
+                 node, strerror(errno));
 }
 
 static bool check_permissions(const struct probe *probe)
@@ -199,8 +203,9 @@ static bool check_memlock(const struct probe *probe, DAT_RETURN status)
         limit == RLIM_INFINITY)
         return true;
     return blame(probe->verdict, FAULT_MEMLOCK,
-                 "the limit on locked memory, %llu KiB, is too low to open it and register %d KiB; "
-                 MEMLOCK_CURE, (unsigned long long)limit / 1024, PROBE_BYTES / 1024);
+                 "the limit on locked memory, %llu KiB, is too low to open it and register %d "
+                 "KiB; " MEMLOCK_CURE,
+                 (unsigned long long)limit / 1024, PROBE_BYTES / 1024);
 }
 
 static void explain_open(const struct probe *probe, DAT_RETURN status)
@@ -280,8 +285,10 @@ struct verdict diagnose(const struct dat_entry *entry, const struct survey *surv
         silence();
         signal(SIGALRM, SIG_DFL);
         alarm(PROBE_SECONDS);
-        examine(&(struct probe){.entry = entry, .survey = survey,
-                                .kind = dat_provider_kind(entry->library), .verdict = shared});
+        examine(&(struct probe){.entry = entry,
+                                .survey = survey,
+                                .kind = dat_provider_kind(entry->library),
+                                .verdict = shared});
         fflush(stdout);
         _exit(EXIT_SUCCESS);
     }
@@ -292,11 +299,14 @@ struct verdict diagnose(const struct dat_entry *entry, const struct survey *surv
     struct verdict verdict = *shared;
     munmap(shared, sizeof(*shared));
     if (WIFSIGNALED(status) && WTERMSIG(status) == SIGALRM)
-        blame(&verdict, FAULT_PROVIDER, "no answer in %d seconds; look in dmesg for the driver's "
-              "messages", PROBE_SECONDS);
+        blame(&verdict, FAULT_PROVIDER,
+              "no answer in %d seconds; look in dmesg for the driver's "
+              "messages",
+              PROBE_SECONDS);
     else if (status != 0)
-        blame(&verdict, FAULT_PROVIDER, "%s ended the process that tried it (%s); reinstall it, or "
-              "remove the entry", entry->library,
-              WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "exit");
+        blame(&verdict, FAULT_PROVIDER,
+              "%s ended the process that tried it (%s); reinstall it, or "
+              "remove the entry",
+              entry->library, WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "exit");
     return verdict;
 }

@@ -106,8 +106,10 @@ static void conf_members(const struct conf *conf)
 static void ia_members(const struct ia *ia)
 {
     static const char *const sources[] = {
-        [SOURCE_FILE] = "dat.conf", [SOURCE_DISCOVERED] = "discovered",
-        [SOURCE_BUILT_IN] = "built-in", [SOURCE_NONE] = NULL,
+        [SOURCE_FILE] = "dat.conf",
+        [SOURCE_DISCOVERED] = "discovered",
+        [SOURCE_BUILT_IN] = "built-in",
+        [SOURCE_NONE] = NULL,
     };
     const struct verdict *verdict = &ia->verdict;
     const struct dat_port *port = verdict->port;

@@ -12,10 +12,14 @@ enum { WIDTH = 79, INDENT = 4, ENTRIES_TRIED_BY_SOME_MPIS = 10 };
 const char *fault_name(enum fault fault)
 {
     static const char *const names[] = {
-        [FAULT_ENTRY] = "entry",     [FAULT_LIBRARY] = "library",
-        [FAULT_DEVICE] = "device",   [FAULT_PORT] = "port",
-        [FAULT_ADDRESS] = "address", [FAULT_GID] = "gid",
-        [FAULT_PERMISSIONS] = "permissions", [FAULT_MEMLOCK] = "memlock",
+        [FAULT_ENTRY] = "entry",
+        [FAULT_LIBRARY] = "library",
+        [FAULT_DEVICE] = "device",
+        [FAULT_PORT] = "port",
+        [FAULT_ADDRESS] = "address",
+        [FAULT_GID] = "gid",
+        [FAULT_PERMISSIONS] = "permissions",
+        [FAULT_MEMLOCK] = "memlock",
         [FAULT_PROVIDER] = "provider",
     };
     return names[fault];
@@ -83,9 +87,13 @@ static void print_advice(const struct survey *survey)
     if (pins_memory && survey->memlock != RLIM_INFINITY)
         printf("An ordinary user can register only %llu KiB of memory. To lift that, %s.\n",
                (unsigned long long)survey->memlock / 1024, MEMLOCK_CURE);
-    printf("%zu of %zu listed IAs usable; %s%s.\n", usable,
-           survey->count - (survey->ias[survey->count - 1].source == SOURCE_BUILT_IN),
-           survey->conf.path ? "read " : "no dat.conf", survey->conf.path ? survey->conf.path : "");
+
+    printf("dat.conf: %s\nUsable:", survey->conf.path ? survey->conf.path : "none");
+    for (size_t i = 0; i < survey->count; i++) {
+        if (survey->ias[i].verdict.fault == FAULT_NONE)
+            printf(" %s", survey->ias[i].entry->info.ia_name);
+    }
+    putchar('\n');
 }
 
 void print_survey(const struct survey *survey)
@@ -171,7 +179,8 @@ struct setting_text setting_values(const struct dapl_setting *setting)
     if (setting->kind == DAPL_SETTING_CHOICE)
         snprintf(out.text, sizeof(out.text), "%s", setting->choices);
     else if (setting->kind == DAPL_SETTING_NUMBER)
-        snprintf(out.text, sizeof(out.text), "%" PRId64 " to %" PRId64, setting->least, setting->most);
+        snprintf(out.text, sizeof(out.text), "%" PRId64 " to %" PRId64, setting->least,
+                 setting->most);
     return out;
 }
 
