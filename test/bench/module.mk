@@ -1,0 +1,14 @@
+# test/bench/run builds these itself: they need packages that the tests do not.
+BENCH_PROGRAMS += $(BUILD)/test/message-cost $(BUILD)/test/machine-limits
+BENCH_PACKAGES += gnuplot-nox libfabric-bin
+LINT_PACKAGES += valgrind
+
+.PHONY: bench-programs
+bench-programs: all $(BENCH_PROGRAMS)
+
+# It also runs on upstream's libdat2, so it links nothing that needs ours.
+$(BUILD)/test/message-cost: $(call objects,test/bench/message_cost.c test/common/program.c) $(LIBDAT)
+	$(call link_program,-libverbs)
+
+$(BUILD)/test/machine-limits: $(call objects,test/bench/machine_limits.c test/common/program.c) $(LIBDAT)
+	$(call link_program)

@@ -1,0 +1,57 @@
+/*
+ * The time that each iteration takes, kept in a histogram so that a sample costs one reading of
+ * the CPU's counter and a few instructions. One thread records; another may read `count`.
+ */
+#ifndef DAPLTEST_STATS_H
+#define DAPLTEST_STATS_H
+
+#include <stdatomic.h>
+#include <stdint.h>
+
+#include "test/common/program.h"
+
+/* Each doubling of the time has 2^7 buckets, so percentiles are within 1%. */
+enum { STATS_PRECISION = 7, STATS_BUCKETS = (65 - STATS_PRECISION) << STATS_PRECISION };
+
+struct stats {
+    _Atomic uint64_t count;
+    uint64_t last_tick, ticks;
+    double seconds;
+    uint64_t buckets[STATS_BUCKETS];
+};
+
+struct summary {
+    uint64_t count;
+    double seconds;
+    double min_us, median_us, p99_us, mean_us;
+};
+
+static inline uint64_t stats_tick(void)
+{
+#if defined(__x86_64__)
+    return __builtin_ia32_rdtsc();
+#else
+    return seconds_now() * 1e9;
+#endif
+}
+
+/* Ends one iteration and begins the next. */
+static inline void stats_lap(struct stats *stats)
+{
+    uint64_t now = stats_tick(), lap = now - stats->last_tick;
+    unsigned shift = 63 - STATS_PRECISION - __builtin_clzll(lap | 1 << STATS_PRECISION);
+
+    stats->last_tick = now;
+    stats->buckets[(shift << STATS_PRECISION) + (lap >> shift)]++;
+    atomic_store_explicit(&stats->count,
+                          atomic_load_explicit(&stats->count, memory_order_relaxed) + 1,
+                          memory_order_relaxed);
+}
+
+void stats_clear(struct stats *stats);
+void stats_resume(struct stats *stats);
+void stats_pause(struct stats *stats);
+/* Times are divided by `legs`: 2 makes a round trip one way. The mean covers all the time run. */
+struct summary stats_summary(const struct stats *stats, unsigned legs);
+
+#endif
