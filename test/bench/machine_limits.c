@@ -26,7 +26,7 @@ static const double WARMUP_S = 0.02, RUN_S = 0.2;
 static struct lines {
     _Alignas(256) _Atomic uint64_t ping;
     _Alignas(256) _Atomic uint64_t pong;
-} *lines;
+} * lines;
 
 static _Alignas(256) _Atomic uint64_t private_word;
 static pid_t partner;
@@ -112,7 +112,8 @@ int main(int argc, char **argv)
     pin_to_cpu(parse_number("a CPU", argv[2], 0, UINT16_MAX));
 
     if (strcmp(argv[1], "cache-line") == 0) {
-        lines = mmap(NULL, sizeof *lines, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+        lines =
+            mmap(NULL, sizeof *lines, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
         if (lines == MAP_FAILED)
             fail("mmap: %s", strerror(errno));
         start_partner(echo, other_cpu);

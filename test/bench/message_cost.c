@@ -30,7 +30,7 @@ struct api {
 static struct {
     struct ibv_cq *cq[SIDES];
     struct ibv_qp *qp;
-    uint32_t lkey;
+    struct ibv_sge segment[SIDES];
 } verbs;
 
 static void need(bool done, const char *step)
@@ -70,9 +70,10 @@ static void verbs_connect(const char *name)
     need(pd, "make a PD");
     struct ibv_mr *mr = ibv_reg_mr(pd, buffers, sizeof buffers, IBV_ACCESS_LOCAL_WRITE);
     need(mr, "register memory");
-    verbs.lkey = mr->lkey;
-    for (int side = 0; side < SIDES; side++)
+    for (int side = 0; side < SIDES; side++) {
+        verbs.segment[side] = (struct ibv_sge){(uintptr_t)&buffers[side], BYTES, mr->lkey};
         need((verbs.cq[side] = ibv_create_cq(device, DEPTH, NULL, NULL, 0)), "make a CQ");
+    }
 
     struct ibv_qp_init_attr shape = {.send_cq = verbs.cq[SENDER],
                                      .recv_cq = verbs.cq[RECEIVER],
@@ -102,15 +103,16 @@ static void verbs_connect(const char *name)
 
 static void verbs_post(void)
 {
-    struct ibv_sge in = {(uintptr_t)&buffers[RECEIVER], BYTES, verbs.lkey};
-    struct ibv_sge out = {(uintptr_t)&buffers[SENDER], BYTES, verbs.lkey};
-    struct ibv_recv_wr receive = {.sg_list = &in, .num_sge = 1}, *bad_receive;
-    struct ibv_send_wr *bad_send, send = {.sg_list = &out,
-                                          .num_sge = 1,
-                                          .opcode = IBV_WR_SEND,
-                                          .send_flags = IBV_SEND_SIGNALED | IBV_SEND_INLINE};
+    static struct ibv_recv_wr receive = {.sg_list = &verbs.segment[RECEIVER], .num_sge = 1};
+    static struct ibv_send_wr send = {.sg_list = &verbs.segment[SENDER],
+                                      .num_sge = 1,
+                                      .opcode = IBV_WR_SEND,
+                                      .send_flags = IBV_SEND_SIGNALED | IBV_SEND_INLINE};
+    struct ibv_recv_wr *bad_receive;
+    struct ibv_send_wr *bad_send;
 
-    if (ibv_post_recv(verbs.qp, &receive, &bad_receive) || ibv_post_send(verbs.qp, &send, &bad_send))
+    if (ibv_post_recv(verbs.qp, &receive, &bad_receive) ||
+        ibv_post_send(verbs.qp, &send, &bad_send))
         fail("a post failed");
 }
 
@@ -127,7 +129,7 @@ static bool verbs_take(int side)
 static struct {
     DAT_EVD_HANDLE evd[SIDES];
     DAT_EP_HANDLE ep[SIDES];
-    DAT_LMR_CONTEXT context;
+    DAT_LMR_TRIPLET segment[SIDES];
 } dat;
 
 static DAT_EVENT await(DAT_EVD_HANDLE evd, DAT_EVENT_NUMBER number)
@@ -147,16 +149,19 @@ static void dat_connect(const char *name)
     DAT_REGION_DESCRIPTION where = {.for_va = buffers};
     DAT_IA_ATTR attr;
     DAT_CONN_QUAL port;
+    DAT_LMR_CONTEXT context;
 
     MUST(dat_ia_open, (DAT_NAME_PTR)name, DEPTH, &async, &ia);
     MUST(dat_ia_query, ia, NULL, DAT_IA_FIELD_ALL, &attr, 0, NULL);
     MUST(dat_pz_create, ia, &pz);
     MUST(dat_lmr_create, ia, DAT_MEM_TYPE_VIRTUAL, where, sizeof buffers, pz, DAT_MEM_PRIV_ALL_FLAG,
-         DAT_VA_TYPE_VA, &lmr, &dat.context, NULL, NULL, NULL);
+         DAT_VA_TYPE_VA, &lmr, &context, NULL, NULL, NULL);
     MUST(dat_evd_create, ia, DEPTH, NULL, DAT_EVD_CONNECTION_FLAG, &connections);
     MUST(dat_evd_create, ia, DEPTH, NULL, DAT_EVD_CR_FLAG, &requests);
-    for (int side = 0; side < SIDES; side++)
+    for (int side = 0; side < SIDES; side++) {
+        dat.segment[side] = (DAT_LMR_TRIPLET){(uintptr_t)&buffers[side], BYTES, context};
         MUST(dat_evd_create, ia, 2 * DEPTH, NULL, DAT_EVD_DTO_FLAG, &dat.evd[side]);
+    }
     for (int side = 0; side < SIDES; side++)
         MUST(dat_ep_create, ia, pz, dat.evd[RECEIVER], dat.evd[SENDER], connections, NULL,
              &dat.ep[side]);
@@ -172,12 +177,12 @@ static void dat_connect(const char *name)
 
 static void dat_post(void)
 {
-    DAT_LMR_TRIPLET in = {(uintptr_t)&buffers[RECEIVER], BYTES, dat.context};
-    DAT_LMR_TRIPLET out = {(uintptr_t)&buffers[SENDER], BYTES, dat.context};
     DAT_DTO_COOKIE cookie = {0};
 
-    if (dat_ep_post_recv(dat.ep[RECEIVER], 1, &in, cookie, DAT_COMPLETION_DEFAULT_FLAG) ||
-        dat_ep_post_send(dat.ep[SENDER], 1, &out, cookie, DAT_COMPLETION_DEFAULT_FLAG))
+    if (dat_ep_post_recv(dat.ep[RECEIVER], 1, &dat.segment[RECEIVER], cookie,
+                         DAT_COMPLETION_DEFAULT_FLAG) ||
+        dat_ep_post_send(dat.ep[SENDER], 1, &dat.segment[SENDER], cookie,
+                         DAT_COMPLETION_DEFAULT_FLAG))
         fail("a post failed");
 }
 

@@ -77,7 +77,7 @@ static void reorder_words(void *to, const void *from, size_t bytes)
     }
 }
 
-void session_send(struct session *session, const void *words, size_t bytes)
+static void post_mail(struct session *session, const void *words, size_t bytes)
 {
     uint8_t *outbox = session->mailboxes.bytes + INBOXES * MAILBOX_BYTES;
     DAT_LMR_TRIPLET message = region_part(&session->mailboxes, INBOXES * MAILBOX_BYTES, 4 + bytes);
@@ -86,6 +86,11 @@ void session_send(struct session *session, const void *words, size_t bytes)
     reorder_words(outbox, &length, 4);
     reorder_words(outbox + 4, words, bytes);
     link_post(&session->control, TRANSFER_SEND, 1, &message, NULL);
+}
+
+void session_send(struct session *session, const void *words, size_t bytes)
+{
+    post_mail(session, words, bytes);
     link_drain(&session->control, 0);
 }
 
@@ -392,14 +397,14 @@ void session_finish(struct session *session)
 {
     int status;
 
-    /* The side that disconnects has the last word, so no send of the other's is cut short. */
-    session_barrier(session);
     if (session->is_server) {
         session_receive(session, NULL, 0);
         stop_listening(session);
         MUST(dat_evd_free, session->requests);
+        /* Not waited for: the disconnect that answers it may overtake its acknowledgement. */
+        post_mail(session, NULL, 0);
     } else {
-        session_send(session, NULL, 0);
+        session_barrier(session);
     }
     session_disconnect(session, &session->control);
     region_free(&session->mailboxes);
