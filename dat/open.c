@@ -195,8 +195,8 @@ DAT_RETURN dat_extension_op(DAT_HANDLE handle, DAT_EXTENDED_OP op, ...)
     va_list arguments;
     va_start(arguments, op);
     DAT_RETURN status;
-    /* Whole ranges, not bits: an unknown operation must not have its arguments read as a name. */
-    switch (op & ~(DAT_OPEN_EXTENSION_BASE - 1)) {
+    /* Upstream tests these as bits, and so reads an unknown operation's arguments as a name. */
+    switch (op) {
     case DAT_OPEN_EXTENSION_BASE:
         status = open_query(op, va_arg(arguments, char *), arguments);
         break;
