@@ -45,8 +45,18 @@ use_conf() { # Standard input becomes the dat.conf.
     cat >"$DAT_OVERRIDE"
 }
 
-# Sets as_user to a prefix that drops root's privileges, if we have them.
-become_ordinary() {
+use_copy_of_build() {
+    local copy
+    copy=$(mktemp -dp "$scratch")
+    mkdir "$copy/bin" "$copy/test"
+    cp -a "$BUILD/lib" "$copy"
+    cp "$BUILD/bin/datinfo" "$copy/bin"
+    cp "$BUILD/test/try-open" "$copy/test"
+    chmod -R a+rX "$copy"
+    BUILD=$copy
+}
+
+become_ordinary() { # From here on, programs run without root's privileges.
     [ $EUID != 0 ] || as_user=(setpriv --reuid=65534 --regid=65534 --clear-groups)
     chmod 755 "$scratch"
 }

@@ -96,7 +96,8 @@ static int find_leaks(char **names)
         bytes += sign * (long)mallinfo2().uordblks;
     }
     printf("grew by %ld bytes, %d descriptors and %d threads\n", bytes, files, threads);
-    return bytes < ROUNDS * SMALLEST_BLOCK && files == 0 && threads == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+    return bytes < ROUNDS * SMALLEST_BLOCK && files == 0 && threads == 0 ? EXIT_SUCCESS
+                                                                         : EXIT_FAILURE;
 }
 
 int main(int argc, char **argv)
