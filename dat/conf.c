@@ -240,7 +240,9 @@ void dat_conf_parse(const void *bytes, size_t size, struct dat_entries *entries,
     char *text = dat_text_clean(bytes, size);
     parser.next = text;
     parser.scratch = text ? malloc(strlen(text) + 1) : NULL;
-    bool reading = parser.scratch || complain(&parser, "not read: out of memory");
+    bool reading = parser.scratch != NULL;
+    if (!reading)
+        complain(&parser, "not read: out of memory");
     while (reading && *parser.next) {
         struct dat_entry entry = {0};
         if (split_line(&parser) && parser.count > 0 && interpret_line(&parser, &entry))

@@ -65,8 +65,8 @@ DAT_IA_HANDLE must_open(const char *name)
 int main(void)
 {
     Suite *suite = suite_create("registry");
-    TCase *cases[] = {abi_tests(), conf_tests(), dispatch_tests(), open_tests()};
-    for (int i = 0; i < COUNT_OF(cases); i++) {
+    TCase *cases[] = {abi_tests(), conf_tests(), dispatch_tests(), open_tests(), NULL};
+    for (int i = 0; cases[i]; i++) {
         tcase_set_timeout(cases[i], 120);
         suite_add_tcase(suite, cases[i]);
     }
