@@ -3,7 +3,7 @@
  *
  *   machine-limits cache-line CPU CPU      us for a store to be seen on the other CPU
  *   machine-limits vm-write CPU CPU        us for an 8-byte process_vm_writev to a spinning process
- *   machine-limits memcpy CPU CPU          MB/s copying 1 MiB again and again, on the first CPU
+ *   machine-limits memcpy CPU CPU          us to copy 1 MiB, again and again, on the first CPU
  */
 #include <errno.h>
 #include <signal.h>
@@ -124,7 +124,7 @@ int main(int argc, char **argv)
     } else if (strcmp(argv[1], "memcpy") == 0) {
         copy_from = memset(allocate(1, COPY_BYTES), 1, COPY_BYTES);
         copy_to = allocate(1, COPY_BYTES);
-        printf("%.1f\n", COPY_BYTES / warm_us_per_round(copy));
+        printf("%.4f\n", warm_us_per_round(copy));
     } else {
         fail("there is no test '%s'", argv[1]);
     }

@@ -3,6 +3,8 @@ BENCH_PROGRAMS += $(BUILD)/test/message-cost $(BUILD)/test/machine-limits
 BENCH_PACKAGES += gnuplot-nox libfabric-bin
 LINT_PACKAGES += valgrind
 
+-include test/bench/connect.mk
+
 .PHONY: bench-programs
 bench-programs: all $(BENCH_PROGRAMS)
 
