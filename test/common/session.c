@@ -125,7 +125,7 @@ void session_barrier(struct session *session)
 DAT_RMR_TRIPLET session_share(struct session *session, const struct region *region)
 {
     uint64_t address = (uintptr_t)region->bytes;
-    uint32_t mine[] = {address >> 32, (uint32_t)address, region->rmr_context}, theirs[3];
+    uint32_t mine[] = {address >> 32, (uint32_t)address, region->rmr_context}, theirs[3] = {0};
 
     session_swap(session, mine, theirs, sizeof mine);
     return (DAT_RMR_TRIPLET){(uint64_t)theirs[0] << 32 | theirs[1], 0, theirs[2]};
@@ -298,9 +298,9 @@ static void resolve_server(struct session *session)
     if (error)
         fail("cannot resolve '%s': %s", host, gai_strerror(error));
     const struct addrinfo *choice = all;
-    while (choice && choice->ai_family != session->adapter.attr.ia_address_ptr->sa_family)
+    while (choice->ai_family != session->adapter.attr.ia_address_ptr->sa_family && choice->ai_next)
         choice = choice->ai_next;
-    set_server_address(session, (choice ? choice : all)->ai_addr);
+    set_server_address(session, choice->ai_addr);
     session->server.port = session->venue->port;
     freeaddrinfo(all);
 }

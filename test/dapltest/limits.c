@@ -168,7 +168,7 @@ static void print_outcome(const struct limit *limit, size_t count, const char *w
 static void exhaust(const struct limit *limit, const struct options *options,
                     struct object_set *sets)
 {
-    struct trial trial = {.options = options, .next_port = options->venue.port};
+    struct trial trial = {.options = options, .set = sets, .next_port = options->venue.port};
     size_t count = 0, room = 0, reserve = free_memory() / 2;
     DAT_HANDLE *objects = NULL;
     const char *why = "stopped by -m";
@@ -185,12 +185,13 @@ static void exhaust(const struct limit *limit, const struct options *options,
             why = MEMORY_GUARD;
             break;
         }
-        trial.set = &sets[count % options->width];
         DAT_RETURN status = limit->create(&trial, &objects[count]);
         if (status != DAT_SUCCESS) {
             why = status_name(status);
             break;
         }
+        if (++trial.set == sets + options->width)
+            trial.set = sets;
     }
     print_outcome(limit, count, why);
     for (size_t i = 0; limit->destroy && i < count; i++) {

@@ -33,8 +33,8 @@ static void post_burst(struct run *run, struct buffers *buffers, enum transfer t
     unsigned depth = stages_depth(plan, &run->session.adapter);
     unsigned signal_rate = MIN(plan->signal_rate, depth);
 
-    for (uint64_t n = 1; n <= plan->burst; n++) {
-        size_t offset = (n - 1) % buffers->slots * plan->size;
+    for (uint64_t n = 1, slot = 0; n <= plan->burst; n++) {
+        size_t offset = slot * plan->size;
         DAT_LMR_TRIPLET local =
             region_part(writes ? &buffers->source : &buffers->sink, offset, plan->size);
         DAT_RMR_TRIPLET remote =
@@ -44,6 +44,7 @@ static void post_burst(struct run *run, struct buffers *buffers, enum transfer t
         link_drain(&run->link, depth - 1);
         link_post_flagged(&run->link, transfer, 1, &local, &remote,
                           signalled ? DAT_COMPLETION_DEFAULT_FLAG : DAT_COMPLETION_SUPPRESS_FLAG);
+        slot = slot + 1 < buffers->slots ? slot + 1 : 0;
     }
     link_drain(&run->link, 0);
 }
