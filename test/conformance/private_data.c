@@ -20,8 +20,9 @@ static int limit_of(const struct node *node, int if_padded)
 }
 #define CONNECT_LIMIT(node) limit_of(node, 56)
 #define ACCEPT_LIMIT(node) limit_of(node, 196)
-#define REJECT_LIMIT(node) limit_of(node, 148 - 4) /* four bytes mark the reject as a consumer's   \
-                                                    */
+#define REJECT_LIMIT(node)                                                                         \
+    limit_of(node, 148 - 4) /* four bytes mark the reject as a consumer's                          \
+                             */
 
 static void expect_private_data(void *data, int size, int sent, int seed)
 {

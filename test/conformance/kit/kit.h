@@ -80,10 +80,12 @@ struct node *node_open(char *name);
 void node_close(struct node *node, DAT_CLOSE_FLAGS how);
 const char *node_attribute(const struct node *node, const char *name);
 bool node_offers(const struct node *node, const char *name);
+void require_atomics(void);                      /* skips the test if the device has none */
 struct listener *listener_of(struct node *node); /* the one that the node's tests share */
 struct listener listener_make(struct node *node, DAT_COUNT queue_length, DAT_PSP_FLAGS flags);
 DAT_CONN_QUAL unused_qualifier(struct node *node);
 DAT_EVD_HANDLE evd_make(struct node *node, DAT_COUNT length, DAT_EVD_FLAGS streams);
+DAT_RETURN post_software_event(DAT_EVD_HANDLE evd, uintptr_t number);
 DAT_SRQ_HANDLE srq_make(struct node *node, DAT_COUNT depth);
 bool same_host(const void *address, const void *other);
 void *kit_allocate(size_t size); /* zeroed, page-aligned, and freed after the test */
@@ -102,6 +104,7 @@ void pattern_fill(void *bytes, size_t length, uint64_t seed); /* no byte of a pa
 void zero_fill(void *bytes, size_t length);
 void expect_pattern(const void *bytes, size_t length, uint64_t seed);
 void expect_zeros(const void *bytes, size_t length);
+uint64_t load_word(const void *word);
 void await_byte(const void *byte, unsigned char value); /* spins, and makes no DAT call */
 
 /* end.c */
@@ -143,6 +146,10 @@ void expect_empty(DAT_EVD_HANDLE evd); /* now */
 void expect_quiet(DAT_EVD_HANDLE evd); /* for a MOMENT */
 DAT_EVENT expect_completion(DAT_EVD_HANDLE evd, uint64_t cookie, DAT_DTO_COMPLETION_STATUS status);
 void expect_done(DAT_EVD_HANDLE evd, uint64_t cookie, DAT_DTOS operation, size_t length);
+DAT_IB_EXTENSION_EVENT_DATA extension_of(const DAT_EVENT *event);
+DAT_IB_EXTENSION_EVENT_DATA expect_extended(DAT_EVD_HANDLE evd, uint64_t cookie,
+                                            DAT_IB_EXT_TYPE type, DAT_IB_DTOS operation,
+                                            size_t length);
 void expect_flushed(DAT_EVD_HANDLE evd, uint64_t first, int count);
 /* Each completes once and in order, and none succeeds after one has failed. Counts successes. */
 int expect_settled(DAT_EVD_HANDLE evd, uint64_t first, int count);

@@ -71,6 +71,11 @@ DEVICE_MEMORY void expect_zeros(const void *bytes, size_t length)
             FAIL("byte %zu of %zu should be untouched, but is %#x", i, length, got[i]);
 }
 
+DEVICE_MEMORY uint64_t load_word(const void *word)
+{
+    return *(const volatile uint64_t *)word;
+}
+
 DEVICE_MEMORY void await_byte(const void *byte, unsigned char value)
 {
     double give_up = seconds_now() + 1e-6 * options.limit;

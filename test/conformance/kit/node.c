@@ -98,6 +98,20 @@ bool node_offers(const struct node *node, const char *name)
     return value && strcmp(value, "TRUE") == 0;
 }
 
+void require_atomics(void)
+{
+    if (!node_offers(client_node(), DAT_IB_ATTR_FETCH_AND_ADD) ||
+        !node_offers(server_node(), DAT_IB_ATTR_CMP_AND_SWAP))
+        test_skip("the device has no atomic operations");
+}
+
+DAT_RETURN post_software_event(DAT_EVD_HANDLE evd, uintptr_t number)
+{
+    DAT_EVENT event = {.event_number = DAT_SOFTWARE_EVENT};
+    event.event_data.software_event_data.pointer = (void *)number;
+    return dat_evd_post_se(evd, &event);
+}
+
 DAT_EVD_HANDLE evd_make(struct node *node, DAT_COUNT length, DAT_EVD_FLAGS streams)
 {
     DAT_EVD_HANDLE evd;

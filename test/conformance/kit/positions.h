@@ -32,6 +32,7 @@
 #define expect_quiet(...) (HERE, expect_quiet(__VA_ARGS__))
 #define expect_completion(...) (HERE, expect_completion(__VA_ARGS__))
 #define expect_done(...) (HERE, expect_done(__VA_ARGS__))
+#define expect_extended(...) (HERE, expect_extended(__VA_ARGS__))
 #define expect_flushed(...) (HERE, expect_flushed(__VA_ARGS__))
 #define expect_settled(...) (HERE, expect_settled(__VA_ARGS__))
 #define expect_state(...) (HERE, expect_state(__VA_ARGS__))

@@ -109,6 +109,27 @@ void expect_done(DAT_EVD_HANDLE evd, uint64_t cookie, DAT_DTOS operation, size_t
     EQUAL(DTO(event).transfered_length, length);
 }
 
+DAT_IB_EXTENSION_EVENT_DATA extension_of(const DAT_EVENT *event)
+{
+    DAT_IB_EXTENSION_EVENT_DATA data;
+    memcpy(&data, event->event_extension_data, sizeof data);
+    return data;
+}
+
+DAT_IB_EXTENSION_EVENT_DATA expect_extended(DAT_EVD_HANDLE evd, uint64_t cookie,
+                                            DAT_IB_EXT_TYPE type, DAT_IB_DTOS operation,
+                                            size_t length)
+{
+    DAT_EVENT event = expect_completion(evd, cookie, DAT_DTO_SUCCESS);
+    DAT_IB_EXTENSION_EVENT_DATA data = extension_of(&event);
+    EQUAL(event.event_number, DAT_IB_DTO_EVENT);
+    EQUAL(DTO(event).operation, operation);
+    EQUAL(DTO(event).transfered_length, length);
+    EQUAL(data.type, type);
+    EQUAL(data.status, DAT_OP_SUCCESS);
+    return data;
+}
+
 void expect_flushed(DAT_EVD_HANDLE evd, uint64_t first, int count)
 {
     for (int i = 0; i < count; i++)
