@@ -72,12 +72,8 @@ TEST_EACH(needs_no_call_from_the_peer, closes)
     expect_end(closer(&p, row), DISCONNECTED);
 
     AWAIT(ep_parameters(idle->ep).ep_state == DAT_EP_STATE_DISCONNECTED);
-    DAT_EVENT event;
-    for (int i = 0; i < 8; i++) {
-        OK(dat_evd_dequeue(idle->receives, &event));
-        EQUAL(DTO(event).status, DAT_DTO_ERR_FLUSHED);
-    }
     expect_end(idle, DISCONNECTED);
+    expect_flushed(idle->receives, 0, 8);
 }
 
 TEST_EACH(straight_after_sending_loses_nothing_that_completed, closes)

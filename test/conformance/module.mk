@@ -1,6 +1,9 @@
-# The kit is also the base of the suites in test/faults and test/scale.
-TEST_KIT = $(call objects,$(wildcard test/conformance/kit/*.c)) $(TEST_RUNNER) $(LIBDAT)
+# Four programs share the kit, which has their main().
+kit = $(call objects,$(wildcard test/conformance/kit/*.c)) $(TEST_RUNNER) $(LIBDAT)
 
-TEST_PROGRAMS += $(BUILD)/test/conformance
-$(BUILD)/test/conformance: $(call objects,$(sort $(wildcard test/conformance/*.c))) $(TEST_KIT)
-	$(call link_test)
+define kit_program
+TEST_PROGRAMS += $(BUILD)/test/$(1)
+$(BUILD)/test/$(1): $(call objects,$(sort $(wildcard test/$(1)/*.c))) $(kit)
+	$$(call link_test)
+endef
+$(foreach name,conformance chaos faults scale,$(eval $(call kit_program,$(name))))

@@ -1,14 +1,26 @@
 #define KIT_SOURCE
-#include "test/conformance/kit/check.h"
+#include "test/conformance/kit/process.h"
 
 #include <inttypes.h>
 #include <stdarg.h>
+#include <unistd.h>
 
 _Thread_local struct position position = {__FILE__, 0};
 
 void position_set(const char *file, int line)
 {
     position = (struct position){file, line};
+}
+
+static bool forked;
+
+pid_t test_fork(void)
+{
+    fflush(NULL);
+    pid_t child = fork();
+    CHECK(child >= 0);
+    forked = forked || child == 0;
+    return child;
 }
 
 void test_fail(const char *format, ...)
@@ -19,8 +31,10 @@ void test_fail(const char *format, ...)
     vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
 
+    capture_abandon();
+
     /* A process that Check did not start has no runner to tell. */
-    if (!tcase_name()) {
+    if (forked || !tcase_name()) {
         fprintf(stderr, "%s:%d: %s\n", position.file, position.line, message);
         _Exit(EXIT_FAILURE);
     }

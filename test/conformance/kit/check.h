@@ -23,6 +23,7 @@ extern struct options {
     char *peer_ia;     /* the server's side */
     bool ipv6;         /* the IAs are meant to have IPv6 addresses */
     int count;         /* how far the tests of scale go */
+    unsigned seed;     /* of the chaos test */
     DAT_TIMEOUT limit; /* a wait that lasts this many microseconds has hung */
 } options;
 
@@ -64,6 +65,7 @@ void position_set(const char *file, int line);
 #endif
 
 _Noreturn void test_fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
+pid_t test_fork(void); /* failures in the child go to stderr and end it */
 void check_return(const char *call, DAT_RETURN got, DAT_RETURN_TYPE wanted);
 void check_refused(const char *call, DAT_RETURN got);
 void check_equal(const char *what, uint64_t got, uint64_t wanted);

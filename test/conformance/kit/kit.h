@@ -102,6 +102,7 @@ DAT_RMR_TRIPLET remote_part(const struct region *region, size_t offset, size_t l
 #define REMOTE(region, offset, length) ((DAT_RMR_TRIPLET[]){remote_part(&(region), offset, length)})
 void pattern_fill(void *bytes, size_t length, uint64_t seed); /* no byte of a pattern is zero */
 void zero_fill(void *bytes, size_t length);
+bool has_pattern(const void *bytes, size_t length, uint64_t seed);
 void expect_pattern(const void *bytes, size_t length, uint64_t seed);
 void expect_zeros(const void *bytes, size_t length);
 uint64_t load_word(const void *word);

@@ -54,7 +54,8 @@ static _Noreturn void usage(const char *program)
             "  -l          list the tests\n"
             "  -v          name each test as it starts\n"
             "  -t SECONDS  give up a wait after this long (30)\n"
-            "  -n COUNT    connections in the tests of scale (100)\n"
+            "  -n COUNT    connections in the tests of scale and chaos (100)\n"
+            "  -s SEED     for the chaos test (0)\n"
             "  -6          require that the IAs have IPv6 addresses\n",
             program);
     exit(2);
@@ -74,7 +75,7 @@ int main(int argc, char **argv)
 
     struct patterns wanted = {0}, unwanted = {0};
     bool list = false, verbose = false;
-    for (int option; (option = getopt(argc, argv, "k:x:lvt:n:6")) != -1;) {
+    for (int option; (option = getopt(argc, argv, "k:x:lvt:n:s:6")) != -1;) {
         struct patterns *patterns = option == 'k' ? &wanted : &unwanted;
         if ((option == 'k' || option == 'x') && patterns->count < MAX_PATTERNS)
             patterns->text[patterns->count++] = optarg;
@@ -86,6 +87,8 @@ int main(int argc, char **argv)
             options.ipv6 = true;
         else if (option == 't' && atoi(optarg) > 0 && atoi(optarg) < 4000)
             options.limit = (DAT_TIMEOUT)atoi(optarg) * 1000000;
+        else if (option == 's')
+            options.seed = atoi(optarg);
         else if (option == 'n' && atoi(optarg) >= 10)
             options.count = atoi(optarg);
         else

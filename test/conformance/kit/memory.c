@@ -29,18 +29,18 @@ DAT_RMR_TRIPLET remote_part(const struct region *region, size_t offset, size_t l
     return (DAT_RMR_TRIPLET){(uintptr_t)region->bytes + offset, length, region->rmr_context};
 }
 
-/* Has no short period, so bytes that land at the wrong offset are seen. */
-static unsigned char pattern_byte(size_t offset, uint64_t seed)
-{
-    unsigned char byte = ((offset + 1) * 0x9e3779b97f4a7c15 + seed * 0xd1b54a32d192ed03) >> 56;
-    return byte ? byte : 0x5a;
-}
-
 /*
  * Memory that a peer reads and writes is ordered by the provider's completions, often through
  * the kernel, where ThreadSanitizer cannot follow.
  */
 #define DEVICE_MEMORY __attribute__((no_sanitize("thread")))
+
+/* Has no short period, so bytes that land at the wrong offset are seen. */
+DEVICE_MEMORY static unsigned char pattern_byte(size_t offset, uint64_t seed)
+{
+    unsigned char byte = ((offset + 1) * 0x9e3779b97f4a7c15 + seed * 0xd1b54a32d192ed03) >> 56;
+    return byte ? byte : 0x5a;
+}
 
 DEVICE_MEMORY void pattern_fill(void *bytes, size_t length, uint64_t seed)
 {
@@ -54,13 +54,25 @@ DEVICE_MEMORY void zero_fill(void *bytes, size_t length)
         ((volatile unsigned char *)bytes)[i] = 0;
 }
 
-DEVICE_MEMORY void expect_pattern(const void *bytes, size_t length, uint64_t seed)
+DEVICE_MEMORY static size_t matching_bytes(const unsigned char *bytes, size_t length, uint64_t seed)
 {
-    const unsigned char *got = bytes;
-    for (size_t i = 0; i < length; i++)
-        if (got[i] != pattern_byte(i, seed))
-            FAIL("byte %zu of %zu in message %llu is %#x, not %#x", i, length,
-                 (unsigned long long)seed, got[i], pattern_byte(i, seed));
+    size_t i = 0;
+    while (i < length && bytes[i] == pattern_byte(i, seed))
+        i++;
+    return i;
+}
+
+bool has_pattern(const void *bytes, size_t length, uint64_t seed)
+{
+    return matching_bytes(bytes, length, seed) == length;
+}
+
+void expect_pattern(const void *bytes, size_t length, uint64_t seed)
+{
+    size_t i = matching_bytes(bytes, length, seed);
+    if (i < length)
+        FAIL("byte %zu of %zu in message %llu is %#x, not %#x", i, length, (unsigned long long)seed,
+             ((const unsigned char *)bytes)[i], pattern_byte(i, seed));
 }
 
 DEVICE_MEMORY void expect_zeros(const void *bytes, size_t length)

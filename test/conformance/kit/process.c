@@ -112,6 +112,17 @@ static int count_entries(const char *path)
     return count;
 }
 
+static int count_lines(const char *path)
+{
+    FILE *file = fopen(path, "r");
+    CHECK(file);
+    int count = 0;
+    for (int c; (c = getc_unlocked(file)) != EOF;)
+        count += c == '\n';
+    fclose(file);
+    return count;
+}
+
 static long heap_in_use(void)
 {
 #if defined __SANITIZE_ADDRESS__ || defined __SANITIZE_THREAD__
@@ -134,6 +145,7 @@ struct usage usage_now(void)
     return (struct usage){
         .descriptors = count_entries("/proc/self/fd"),
         .threads = count_entries("/proc/self/task"),
+        .mappings = count_lines("/proc/self/maps"),
         .heap = heap_in_use(),
         .resident = pages * sysconf(_SC_PAGESIZE),
         .cpu = cpu.tv_sec + 1e-9 * cpu.tv_nsec,
@@ -147,7 +159,7 @@ void expect_released(struct usage before)
     EQUAL(usage_now().descriptors, before.descriptors);
 }
 
-static int captured, saved_output, saved_error;
+static int captured = -1, saved_output, saved_error;
 
 void capture_begin(void)
 {
@@ -160,13 +172,21 @@ void capture_begin(void)
 
 char *capture_end(void)
 {
+    int file = captured;
+    captured = -1;
     fflush(NULL);
     CHECK(dup2(saved_output, STDOUT_FILENO) >= 0 && dup2(saved_error, STDERR_FILENO) >= 0);
-    off_t size = lseek(captured, 0, SEEK_END);
+    off_t size = lseek(file, 0, SEEK_END);
     char *text = kit_allocate(size + 1);
-    CHECK(pread(captured, text, size, 0) == size);
-    close(captured);
+    CHECK(pread(file, text, size, 0) == size);
+    close(file);
     close(saved_output);
     close(saved_error);
     return text;
+}
+
+void capture_abandon(void)
+{
+    if (captured >= 0)
+        fputs(capture_end(), stderr);
 }

@@ -55,7 +55,7 @@ DAT_RETURN waiter_result(struct waiter *waiter);
 void in_parallel(int count, void (*work)(void *shared, int index), void *shared);
 
 struct usage {
-    int descriptors, threads;
+    int descriptors, threads, mappings;
     long heap;     /* bytes that malloc has handed out */
     long resident; /* bytes */
     double cpu;    /* seconds */
@@ -67,5 +67,6 @@ void expect_released(struct usage before); /* descriptors and threads */
 /* Collects what the process prints. The text lasts until the test ends. */
 void capture_begin(void);
 char *capture_end(void);
+void capture_abandon(void); /* prints what there is, for a test that is failing */
 
 #endif

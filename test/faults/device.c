@@ -1,0 +1,158 @@
+/*
+ * What happens to an adapter while it is in use. These tests damage the IA's interface, so they run
+ * only on one that test/faults/on-spare-ports has made, and each makes good what it did.
+ */
+#include "test/conformance/kit/process.h"
+
+#include <arpa/inet.h>
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <stdarg.h>
+
+#define SPARE "spare"
+
+struct victim {
+    char interface[IF_NAMESIZE], address[INET_ADDRSTRLEN];
+    struct pair idle, busy, pending;
+};
+
+static void run(const char *format, ...)
+{
+    char command[256];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(command, sizeof command, format, arguments);
+    va_end(arguments);
+    if (system(command) != 0)
+        FAIL("\"%s\" failed", command);
+}
+
+static void find_interface(struct victim *victim)
+{
+    const struct sockaddr_in *address = (void *)&client_node()->address;
+    struct ifaddrs *all;
+    CHECK(getifaddrs(&all) == 0);
+    for (const struct ifaddrs *one = all; one; one = one->ifa_next)
+        if (same_host(address, one->ifa_addr))
+            snprintf(victim->interface, sizeof victim->interface, "%s", one->ifa_name);
+    freeifaddrs(all);
+    if (strncmp(victim->interface, SPARE, strlen(SPARE)) != 0)
+        test_skip("%s is not a spare port", options.ia);
+    inet_ntop(AF_INET, &address->sin_addr, victim->address, sizeof victim->address);
+}
+
+static struct victim victim_make(void)
+{
+    struct victim victim = {0};
+    find_interface(&victim);
+    victim.idle = pair_connected();
+    victim.busy = pair_connected();
+    victim.pending = pair_make();
+    listener_of(client_node());
+    post_receives(&victim.idle.client, 0, 4);
+    post_sends(&victim.busy.client, 0, 4);
+    start_connect(&victim.pending.client, listener_of(server_node()));
+    next_request(listener_of(server_node()));
+    capture_begin();
+    return victim;
+}
+
+static void expect_everything_ends(const struct victim *victim)
+{
+    struct node *node = client_node();
+    DAT_EVENT event = expect_event(node->async, DAT_ASYNC_ERROR_IA_CATASTROPHIC);
+    EQUAL(ASYNC(event).dat_handle, node->ia);
+    expect_end(&victim->idle.client, BROKEN);
+    expect_end(&victim->busy.client, BROKEN);
+    CHECK(expect_any_end(&victim->pending.client) != DAT_CONNECTION_EVENT_PEER_REJECTED);
+    expect_flushed(victim->idle.client.receives, 0, 4);
+    EQUAL(expect_settled(victim->busy.client.requests, 0, 4), 0);
+    CHECK(strstr(capture_end(), options.ia));
+    expect_quiet(node->async);
+
+    /* An event that is never consumed would keep the progress thread spinning. */
+    double cpu = usage_now().cpu;
+    for (int i = 0; i < 20; i++)
+        expect_quiet(victim->idle.client.connection);
+    CHECK(usage_now().cpu - cpu < 15e-6 * MOMENT);
+}
+
+static void expect_working_again(void)
+{
+    node_close(client_node(), ABRUPT);
+    node_close(server_node(), ABRUPT);
+    DAT_IA_HANDLE probes[2];
+    char *names[] = {options.ia, options.peer_ia};
+    capture_begin();
+    for (int i = 0; i < 2; i++) {
+        AWAIT(dat_ia_open(names[i], 8, &(DAT_EVD_HANDLE){NULL}, &probes[i]) == DAT_SUCCESS);
+        OK(dat_ia_close(probes[i], ABRUPT));
+    }
+    capture_end();
+    struct pair p = pair_connected();
+    expect_working(&p.client, &p.server);
+}
+
+TEST(link_goes_down_and_comes_back)
+{
+    struct victim victim = victim_make();
+    run("ip link set %s down", victim.interface);
+    expect_everything_ends(&victim);
+    run("ip link set %s up", victim.interface);
+
+    /* The IA that saw it go down can be used again. */
+    struct end *client = &victim.idle.client, server = end_make(server_node());
+    struct listener listener = listener_make(server_node(), 1, DAT_PSP_CONSUMER_FLAG);
+    DAT_EVENT event;
+    bool arrived = false;
+    AWAIT((dat_ep_reset(client->ep) == DAT_SUCCESS &&
+           connect_with(client, &listener, options.limit / 4, 0, NULL) != DAT_SUCCESS)
+              ? false
+              : (arrived = dat_evd_dequeue(listener.evd, &event) == DAT_SUCCESS));
+    while (dat_evd_dequeue(client->connection, &(DAT_EVENT){0}) == DAT_SUCCESS)
+        continue;
+    accept_and_establish(ARRIVAL(event).cr_handle, client, &server);
+    expect_working(client, &server);
+    expect_working_again();
+}
+
+TEST(address_is_taken_away)
+{
+    struct victim victim = victim_make();
+    run("ip address del %s/24 dev %s", victim.address, victim.interface);
+    expect_everything_ends(&victim);
+    node_close(client_node(), ABRUPT);
+    run("ip address add %s/24 dev %s", victim.address, victim.interface);
+    expect_working_again();
+}
+
+TEST(device_is_removed)
+{
+    struct victim victim = victim_make();
+
+    /* The kernel finishes the removal only when the device's users have closed it. */
+    char command[64];
+    snprintf(command, sizeof command, "rdma link delete rxe_%s", victim.interface);
+    FILE *removal = popen(command, "re");
+    CHECK(removal);
+    expect_everything_ends(&victim);
+    DAT_HANDLE made;
+    REFUSED(dat_ep_create(client_node()->ia, client_node()->pz, NULL, NULL, NULL, NULL, &made));
+    node_close(client_node(), ABRUPT);
+    node_close(server_node(), ABRUPT);
+    EQUAL(pclose(removal), 0);
+    run("rdma link add rxe_%s type rxe netdev %s", victim.interface, victim.interface);
+}
+
+TEST(host_that_does_not_answer_is_unreachable)
+{
+    struct victim victim = {0};
+    find_interface(&victim);
+    struct end end = end_make(client_node());
+    struct listener nobody = {.address = client_node()->address, .qualifier = 7000};
+    ((struct sockaddr_in *)&nobody.address)->sin_addr.s_addr ^= htonl(0x40);
+    post_receives(&end, 0, 2);
+    start_connect(&end, &nobody);
+    expect_end(&end, DAT_CONNECTION_EVENT_UNREACHABLE);
+    expect_flushed(end.receives, 0, 2);
+}

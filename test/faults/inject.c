@@ -1,0 +1,149 @@
+/* The faults that DAPL_INJECT makes for users, and the trace that DAPL_DBG_TYPE prints. */
+#include "test/conformance/kit/process.h"
+
+static void open_client_with(const char *plan)
+{
+    server_node();
+    setenv("DAPL_INJECT", plan, 1);
+    client_node();
+    unsetenv("DAPL_INJECT");
+}
+
+TEST(break_ends_a_connection_every_so_many_requests)
+{
+    open_client_with("break=10");
+    struct pair p = pair_make();
+    for (int round = 0; round < 3; round++) {
+        join(&p.client, &p.server);
+        for (int i = 0; i < 9; i++)
+            pass_message(&p.client, &p.server, i);
+        expect_empty(p.client.connection);
+        post_receives(&p.server, 9, 2);
+        post_sends(&p.client, 9, 1);
+        expect_end(&p.client, BROKEN);
+        expect_loss(&p.server);
+        CHECK(expect_settled(p.client.requests, 9, 1) <= expect_settled(p.server.receives, 9, 2));
+        OK(dat_ep_reset(p.client.ep));
+        OK(dat_ep_reset(p.server.ep));
+    }
+}
+
+static void connect_and_close(const struct pair *p)
+{
+    join(&p->client, &p->server);
+    expect_working(&p->client, &p->server);
+    OK(dat_ep_disconnect(p->client.ep, GRACEFUL));
+    expect_end(&p->client, DISCONNECTED);
+    expect_end(&p->server, DISCONNECTED);
+    OK(dat_ep_reset(p->client.ep));
+    OK(dat_ep_reset(p->server.ep));
+}
+
+TEST(delay_slows_the_handshake_and_breaks_nothing)
+{
+    open_client_with("delay=50");
+    struct pair p = pair_make();
+    double began = seconds_now();
+    connect_and_close(&p);
+    CHECK(seconds_now() - began >= 2 * 0.05);
+}
+
+TEST(dropped_messages_are_made_good)
+{
+    open_client_with("seed=1,drop=25");
+    struct pair p = pair_make();
+    for (int round = 0; round < 4; round++)
+        connect_and_close(&p);
+}
+
+TEST(connect_times_out_when_every_message_is_late)
+{
+    open_client_with("drop=100");
+    struct pair p = pair_make();
+    OK(connect_with(&p.client, listener_of(p.server.node), 100000, 0, NULL));
+    expect_end(&p.client, DAT_CONNECTION_EVENT_TIMED_OUT);
+}
+
+TEST(malformed_plan_is_refused_and_named)
+{
+    static const char *const plans[] = {"brake=1", "drop=101", "fail=", "delay=-1", "seed"};
+    for (int i = 0; i < COUNT(plans); i++) {
+        setenv("DAPL_INJECT", plans[i], 1);
+        DAT_IA_HANDLE ia;
+        capture_begin();
+        REFUSED(dat_ia_open(options.ia, 8, &(DAT_EVD_HANDLE){NULL}, &ia));
+        CHECK(strstr(capture_end(), plans[i]));
+    }
+}
+
+TEST(cq_overrun_is_one_async_event)
+{
+    enum { PAIRS = 8 };
+    if (strcmp(node_attribute(client_node(), "DAT_IB_PROVIDER_NAME"), "SOFT") == 0)
+        test_skip("the provider has no completion queue of a fixed size");
+    node_close(client_node(), ABRUPT);
+    capture_begin();
+    open_client_with("fail-call=ibv_resize_cq");
+    struct end_plan plan = {.requests = evd_make(client_node(), 1, DAT_EVD_DTO_FLAG)};
+    struct end clients[PAIRS], server;
+    for (int i = 0; i < PAIRS; i++) {
+        clients[i] = end_planned(client_node(), plan);
+        server = end_make(server_node());
+        join(&clients[i], &server);
+    }
+    for (int i = 0; i < PAIRS * QUEUE_DEPTH; i++)
+        OK(dat_ep_post_rdma_write(clients[i % PAIRS].ep, 1, LOCAL(clients[0].memory, 0, 8),
+                                  COOKIE(i), REMOTE(server.memory, 0, 8), 0));
+
+    DAT_EVENT event = expect_event(client_node()->async, DAT_ASYNC_ERROR_EVD_OVERFLOW);
+    EQUAL(ASYNC(event).dat_handle, plan.requests);
+    for (int i = 0; i < PAIRS; i++) {
+        OK(dat_ep_disconnect(clients[i].ep, ABRUPT));
+        expect_loss(&clients[i]);
+    }
+    int completions = 0;
+    while (dat_evd_dequeue(plan.requests, &event) == DAT_SUCCESS)
+        completions++;
+    EQUAL(completions, PAIRS * QUEUE_DEPTH);
+    expect_quiet(client_node()->async);
+    struct pair p = pair_connected();
+    expect_working(&p.client, &p.server);
+    capture_end();
+}
+
+static char *trace_of_a_close(const char *mask)
+{
+    setenv("DAPL_DBG_TYPE", mask, 1);
+    capture_begin();
+    struct pair p = pair_make();
+    connect_and_close(&p);
+    node_close(client_node(), ABRUPT);
+    node_close(server_node(), ABRUPT);
+    return capture_end();
+}
+
+TEST(trace_tells_who_closed_a_connection_and_why)
+{
+    static const char *const story[] = {
+        "UNCONNECTED -> CONNECTING on connect",   "UNCONNECTED -> ACCEPTING on accept",
+        "CONNECTING -> CONNECTED on established", "CONNECTED -> DRAINING on local graceful close",
+        "CONNECTED -> FLUSHING on peer closed",   "FLUSHING -> DISCONNECTED",
+    };
+    const char *trace = trace_of_a_close("0x10"), *rest = trace;
+    for (int i = 0; i < COUNT(story); i++)
+        if (!(rest = strstr(rest, story[i])))
+            FAIL("\"%s\" is missing or out of order in:\n%.800s", story[i], trace);
+    CHECK(strstr(trace, options.ia) && strstr(trace, options.peer_ia));
+}
+
+TEST(trace_of_messages_has_a_line_for_each)
+{
+    char *trace = trace_of_a_close("0x8");
+    CHECK(!strstr(trace, "-> CONNECTED"));
+    int lines = 0;
+    for (const char *line; (line = strsep(&trace, "\n")) && *line; lines++)
+        CHECK(strncmp(line, "dapl[", 5) == 0);
+
+    /* At the least: a request, its answer, a close and its answer. */
+    CHECK(lines >= 4);
+}
