@@ -7,6 +7,13 @@
 #include <time.h>
 #include <unistd.h>
 
+#if defined __SANITIZE_ADDRESS__ || defined __SANITIZE_THREAD__
+#define SANITIZED
+#include <sanitizer/common_interface_defs.h>
+/* gcc has the function but not its header. */
+size_t __sanitizer_get_current_allocated_bytes(void);
+#endif
+
 static void *wait_once(void *argument)
 {
     struct waiter *waiter = argument;
@@ -125,8 +132,7 @@ static int count_lines(const char *path)
 
 static long heap_in_use(void)
 {
-#if defined __SANITIZE_ADDRESS__ || defined __SANITIZE_THREAD__
-    extern size_t __sanitizer_get_current_allocated_bytes(void);
+#ifdef SANITIZED
     return __sanitizer_get_current_allocated_bytes();
 #else
     struct mallinfo2 heap = mallinfo2();
@@ -161,12 +167,21 @@ void expect_released(struct usage before)
 
 static int captured = -1, saved_output, saved_error;
 
+static void send_sanitizer_reports_to(int fd)
+{
+#ifdef SANITIZED
+    __sanitizer_set_report_fd((void *)(intptr_t)fd);
+#endif
+    (void)fd;
+}
+
 void capture_begin(void)
 {
     fflush(NULL);
     captured = memfd_create("output", MFD_CLOEXEC);
     saved_output = dup(STDOUT_FILENO);
     saved_error = dup(STDERR_FILENO);
+    send_sanitizer_reports_to(saved_error);
     CHECK(dup2(captured, STDOUT_FILENO) >= 0 && dup2(captured, STDERR_FILENO) >= 0);
 }
 
@@ -176,6 +191,7 @@ char *capture_end(void)
     captured = -1;
     fflush(NULL);
     CHECK(dup2(saved_output, STDOUT_FILENO) >= 0 && dup2(saved_error, STDERR_FILENO) >= 0);
+    send_sanitizer_reports_to(STDERR_FILENO);
     off_t size = lseek(file, 0, SEEK_END);
     char *text = kit_allocate(size + 1);
     CHECK(pread(file, text, size, 0) == size);
