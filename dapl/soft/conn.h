@@ -1,0 +1,90 @@
+/*
+ * The soft connection manager. A connection is one stream socket: TCP, or a Unix socket that brings
+ * shared memory with it. Three greetings open it: request, accept and ready. The IA's lock guards
+ * everything here.
+ */
+#ifndef DAPL_SOFT_CONN_H
+#define DAPL_SOFT_CONN_H
+
+#include "dapl/soft/qp.h"
+
+enum soft_path { SOFT_PATH_AUTO, SOFT_PATH_SHM, SOFT_PATH_TCP }; /* as in settings.def */
+
+enum soft_phase {
+    SOFT_DIALING, /* the socket is connecting, or will be when the timer says */
+    SOFT_AWAITING_ANSWER,
+    SOFT_AWAITING_REQUEST,
+    SOFT_OFFERED, /* to the consumer */
+    SOFT_AWAITING_READY,
+    SOFT_OPEN,
+    SOFT_PARTING, /* released, and still sending its goodbye */
+};
+
+struct dapl_cm {
+    struct dapl_list conns;
+    struct dapl_list unheard; /* those awaiting a request, oldest first */
+    int unheard_count;
+};
+
+struct soft_conn {
+    struct dapl_conn core;
+    struct dapl_ia *ia;
+    struct dapl_list link, unheard_link;
+    enum soft_phase phase;
+    int fd, memory_fd;
+    bool local; /* over a Unix socket */
+    bool cma;   /* neither side has found a reason against it, so far */
+    struct dapl_watch watch;
+    struct dapl_timer timer;
+    struct soft_link *data_link;
+
+    union dapl_address host;
+    DAT_CONN_QUAL qualifier;
+    int route;                    /* the requester's next: see connect.c */
+    struct dapl_sp *sp;           /* while it awaits a request */
+    struct dapl_cm_report ending; /* what the timer is to report */
+    unsigned news;                /* held back by an injected delay */
+    bool stalled;                 /* the greeting has had its injected delay */
+    bool finished;                /* we have begun a graceful close */
+
+    uint32_t heard; /* bytes of the greeting that is arriving */
+    struct soft_greeting greeting;
+    struct soft_greeting request; /* ours or the peer's */
+};
+
+static inline struct soft_conn *soft_conn_of(struct dapl_conn *conn)
+{
+    return dapl_container_of(conn, struct soft_conn, core);
+}
+
+/* conn.c */
+struct soft_conn *soft_conn_create(struct dapl_ia *ia);
+void soft_conn_destroy(struct soft_conn *conn);
+/* Gives it a socket, or closes that on failure. */
+bool soft_conn_plug(struct soft_conn *conn, int fd, uint32_t events);
+void soft_conn_unplug(struct soft_conn *conn);
+void soft_conn_set_timer(struct soft_conn *conn, uint64_t delay,
+                         void (*expired)(struct dapl_timer *timer));
+/* Reports from the timer, and so not before the caller has returned. */
+void soft_conn_end(struct soft_conn *conn, enum dapl_ep_input what, const char *why);
+/* Starts the QP, or resolves the address, and reports ESTABLISHED. */
+void soft_conn_establish(struct soft_conn *conn, const struct soft_greeting *peer,
+                         struct dapl_private_data data);
+void soft_conn_trace(const struct soft_conn *conn, const char *verb, const char *what);
+
+/* greeting.c */
+enum soft_hearing { SOFT_HEARD_NOTHING, SOFT_HEARD, SOFT_HEARD_END, SOFT_HEARD_OTHER_VERSION };
+
+struct soft_greeting soft_greeting_make(const struct soft_conn *conn, enum soft_greeting_type type,
+                                        struct dapl_private_data data);
+/* Passes memory_fd along unless it is -1. */
+bool soft_greeting_send(struct soft_conn *conn, const struct soft_greeting *greeting,
+                        int memory_fd);
+/* Reads into conn->greeting. Garbage counts as the end. */
+enum soft_hearing soft_greeting_hear(struct soft_conn *conn);
+
+/* connect.c and listen.c: the socket of a connection in one of their phases is ready. */
+void soft_connect_proceed(struct soft_conn *conn);
+void soft_listen_proceed(struct soft_conn *conn);
+
+#endif

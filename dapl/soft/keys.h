@@ -1,0 +1,97 @@
+/*
+ * Memory keys. The IA's lock guards changes. A QP looks a key up under its EP's lock alone, and may
+ * use the memory until it lets go of that lock: whoever kills a key then takes the lock of every
+ * QP that may have used it.
+ */
+#ifndef DAPL_SOFT_KEYS_H
+#define DAPL_SOFT_KEYS_H
+
+#include <sys/uio.h>
+
+#include "dapl/soft/device.h"
+
+enum { SOFT_REGIONS_MAX = 1 << 18 };
+
+/* An LMR or a window. Its fields are constant while `key`, which releases them, is not 0. */
+struct soft_region {
+    _Atomic uint64_t users; /* the groups of the QPs that have looked it up */
+    _Atomic uint32_t key;
+    uint32_t rights; /* DAT_MEM_PRIV_FLAGS; only an LMR has the local ones */
+    uint64_t start, length;
+    const struct dapl_pz *pz;
+    const struct dapl_ep *only_ep; /* of a window that is bound to one */
+    uint32_t last_key, next_vacant;
+};
+
+/* One QP's view of the keys. */
+struct soft_keyring {
+    struct soft_region *regions;
+    uint32_t salt;
+    uint64_t group; /* its bit */
+    const struct dapl_pz *pz;
+    const struct dapl_ep *ep;
+};
+
+/* A position in a list of segments, none of which is empty. */
+struct soft_span {
+    const DAT_LMR_TRIPLET *segments;
+    uint32_t offset, total;
+    uint32_t rights; /* what each key must allow; 0 for the library's own memory, which has none */
+};
+
+struct soft_pieces {
+    int count;
+    uint32_t first_key;
+    struct iovec iov[SOFT_SEGMENTS_MAX];
+};
+
+DAT_RETURN soft_keys_open(struct dapl_device *device);
+void soft_keys_close(struct dapl_device *device);
+
+/* The region, if the key is alive, has one of these rights and covers the range. */
+DAPL_INLINE struct soft_region *soft_key_find(const struct soft_keyring *keys, uint32_t key,
+                                              uint64_t address, uint64_t length, uint32_t rights)
+{
+    struct soft_region *region = &keys->regions[(key ^ keys->salt) % SOFT_REGIONS_MAX];
+    /* We enrol and then read the key; its killer clears the key and then reads who enrolled. */
+    if (unlikely(!(atomic_load(&region->users) & keys->group))) {
+        if (!key || atomic_load(&region->key) != key)
+            return NULL;
+        atomic_fetch_or(&region->users, keys->group);
+    }
+    if (unlikely(!key || atomic_load(&region->key) != key))
+        return NULL;
+    const uint64_t offset = address - region->start;
+    const bool allowed = (region->rights & rights) && region->pz == keys->pz &&
+                         offset <= region->length && length <= region->length - offset &&
+                         (!region->only_ep || region->only_ep == keys->ep);
+    return likely(allowed) ? region : NULL;
+}
+
+/* The window that a peer may invalidate with this key, or NULL. */
+struct soft_region *soft_key_find_window(const struct soft_keyring *keys, uint32_t key);
+
+/* Where the span's next `length` bytes are. False if a key forbids any of them. */
+bool soft_span_map(const struct soft_keyring *keys, const struct soft_span *span, uint32_t length,
+                   struct soft_pieces *pieces);
+/* Stores bytes and moves on. The span's last byte becomes visible last. False as above. */
+bool soft_span_store(const struct soft_keyring *keys, struct soft_span *span, const void *bytes,
+                     uint32_t length);
+/* Copies the first `length` bytes of the pieces. */
+void soft_pieces_gather(const struct soft_pieces *pieces, void *to, uint32_t length);
+
+/* Gives dto->rmr a new key. Has the IA's lock and that of `ep`. */
+void soft_window_bind(struct dapl_ep *ep, struct dapl_rmr *rmr, struct dapl_binding *binding);
+
+DAPL_INLINE void *soft_pointer(uint64_t address)
+{
+    return (void *)(uintptr_t)address;
+}
+
+/* Programs spin on the last byte, so it is stored once, after all the others. */
+DAPL_INLINE void soft_store_last(void *where, uint8_t byte)
+{
+    atomic_store_explicit((_Atomic uint8_t *)where, byte, memory_order_release);
+}
+
+#endif

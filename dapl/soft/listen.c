@@ -1,0 +1,286 @@
+/* The acceptor's side: listeners, and connections until they are established. */
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "dapl/soft/conn.h"
+#include "dapl/soft/sockets.h"
+#include "dapl/util/inject.h"
+
+/* A requester speaks at once, so only strangers come near these limits. */
+#define REQUEST_TIME (10 * DAPL_SEC)
+enum { UNHEARD_MAX = 256, ACCEPTS_PER_TURN = 32 };
+
+/* Without a descriptor for it a connection stays in the backlog, and epoll would spin on it. */
+#define ACCEPT_PAUSE (100 * DAPL_MSEC)
+
+struct door {
+    struct dapl_watch watch;
+    struct dapl_timer pause;
+    struct dapl_sp *sp;
+    int fd;
+    bool local;
+};
+
+/* The Unix socket is bound even if it does not listen: its name is the claim to the qualifier. */
+struct dapl_listener {
+    struct door local, tcp;
+};
+
+static void turn_away(struct soft_conn *conn, enum soft_greeting_type type,
+                      struct dapl_private_data data)
+{
+    const struct soft_greeting answer = soft_greeting_make(conn, type, data);
+    if (conn->fd >= 0)
+        soft_greeting_send(conn, &answer, -1);
+    soft_conn_destroy(conn);
+}
+
+static void refuse(struct soft_conn *conn, enum soft_greeting_type type)
+{
+    turn_away(conn, type, (struct dapl_private_data){0});
+}
+
+void dapl_cm_reject(struct dapl_conn *conn, struct dapl_private_data data)
+{
+    turn_away(soft_conn_of(conn), SOFT_REJECT, data);
+}
+
+static bool prepare_link(struct soft_conn *conn)
+{
+    if (conn->request.flags & SOFT_GREETS_DATAGRAM)
+        return true;
+    if (!conn->local)
+        return (conn->data_link = soft_tcp_create(&conn->ia->loop, &conn->watch));
+    if (conn->memory_fd < 0)
+        return false;
+    conn->data_link = soft_shm_adopt(&conn->ia->loop, &conn->watch, conn->memory_fd);
+    close(conn->memory_fd);
+    conn->memory_fd = -1;
+    conn->cma = conn->data_link && conn->ia->settings.soft_cma &&
+                soft_shm_probe(conn->data_link, &conn->request);
+    return conn->data_link;
+}
+
+/* Over TCP the socket knows better than the greeting. */
+static bool identify(struct soft_conn *conn, DAT_PORT_QUAL *port)
+{
+    union dapl_address peer = conn->request.host;
+    socklen_t size = sizeof(peer);
+    if (!conn->local && getpeername(conn->fd, &peer.any, &size) != 0)
+        return false;
+    *port = conn->local ? 0 : dapl_address_port(&peer.any);
+    return dapl_address_from(&conn->host, &peer.any);
+}
+
+static void take_request(struct soft_conn *conn)
+{
+    struct dapl_ia *ia = conn->ia;
+    conn->request = conn->greeting;
+    dapl_timer_stop(&ia->loop, &conn->timer);
+    dapl_list_remove(&conn->unheard_link);
+    ia->cm->unheard_count--;
+    if (conn->request.qualifier != conn->qualifier) {
+        refuse(conn, SOFT_UNHEARD);
+        return;
+    }
+
+    struct dapl_cm_request request = {.conn = &conn->core,
+                                      .data = {conn->request.data, conn->request.data_size},
+                                      .datagram = conn->request.flags & SOFT_GREETS_DATAGRAM};
+    enum dapl_request_fate fate = DAPL_REQUEST_REFUSED;
+    conn->phase = SOFT_OFFERED;
+    if (identify(conn, &request.port) && prepare_link(conn)) {
+        request.host = conn->host;
+        fate = dapl_sp_offer(conn->sp, &request);
+    }
+    if (fate == DAPL_REQUEST_BUSY)
+        dapl_count(ia, DCNT_IA_CM_ERR_REQ_FULLQ);
+    if (fate != DAPL_REQUEST_TAKEN)
+        refuse(conn, fate == DAPL_REQUEST_UNHEARD ? SOFT_UNHEARD : SOFT_REFUSE);
+}
+
+static void await_request(struct soft_conn *conn)
+{
+    const enum soft_hearing hearing = soft_greeting_hear(conn);
+    if (hearing == SOFT_HEARD && conn->greeting.type == SOFT_REQUEST)
+        take_request(conn);
+    else if (hearing == SOFT_HEARD_OTHER_VERSION)
+        refuse(conn, SOFT_REFUSE);
+    else if (hearing != SOFT_HEARD_NOTHING)
+        soft_conn_destroy(conn);
+}
+
+bool dapl_cm_accept(struct dapl_conn *core, struct dapl_private_data data)
+{
+    struct soft_conn *conn = soft_conn_of(core);
+    const struct soft_greeting accept = soft_greeting_make(conn, SOFT_ACCEPT, data);
+    if (conn->fd < 0 || ((accept.flags ^ conn->request.flags) & SOFT_GREETS_DATAGRAM) ||
+        !soft_greeting_send(conn, &accept, -1))
+        return false;
+    conn->phase = SOFT_AWAITING_READY;
+    if (conn->data_link)
+        soft_qp_attach(core->ep->qp, conn->data_link);
+    return true;
+}
+
+static void await_ready(struct soft_conn *conn)
+{
+    const enum soft_hearing hearing = soft_greeting_hear(conn);
+    if (hearing == SOFT_HEARD && conn->greeting.type == SOFT_READY) {
+        conn->cma = conn->cma && (conn->greeting.flags & SOFT_GREETS_CMA);
+        soft_conn_establish(conn, &conn->request, (struct dapl_private_data){0});
+    } else if (hearing != SOFT_HEARD_NOTHING) {
+        soft_conn_end(conn, DAPL_ON_BROKEN, "the requester has gone");
+    }
+}
+
+void soft_listen_proceed(struct soft_conn *conn)
+{
+    if (conn->phase == SOFT_AWAITING_REQUEST)
+        await_request(conn);
+    else if (conn->phase == SOFT_AWAITING_READY)
+        await_ready(conn);
+    else
+        soft_conn_unplug(conn); /* the requester has gone, or speaks out of turn */
+}
+
+static void drop_silent(struct dapl_timer *timer)
+{
+    struct soft_conn *conn = dapl_container_of(timer, struct soft_conn, timer);
+    dapl_count(conn->ia, DCNT_IA_CM_ERR_TIMEOUT);
+    soft_conn_trace(conn, "dropped", "a silent stranger");
+    soft_conn_destroy(conn);
+}
+
+static void admit(const struct door *door, int fd)
+{
+    struct dapl_ia *ia = door->sp->object.ia;
+    struct soft_conn *conn = soft_conn_create(ia);
+    if (!conn) {
+        soft_socket_close(fd);
+        return;
+    }
+    if (!soft_conn_plug(conn, fd, EPOLLIN | EPOLLRDHUP)) {
+        soft_conn_destroy(conn);
+        return;
+    }
+    if (!door->local)
+        soft_socket_tune(fd);
+    conn->phase = SOFT_AWAITING_REQUEST;
+    conn->local = door->local;
+    conn->sp = door->sp;
+    conn->qualifier = door->sp->qualifier;
+    dapl_list_append(&ia->cm->unheard, &conn->unheard_link);
+    ia->cm->unheard_count++;
+    soft_conn_set_timer(conn, REQUEST_TIME, drop_silent);
+    await_request(conn);
+
+    if (ia->cm->unheard_count > UNHEARD_MAX)
+        drop_silent(
+            &dapl_container_of(ia->cm->unheard.next, struct soft_conn, unheard_link)->timer);
+}
+
+static void reopen(struct dapl_timer *timer)
+{
+    struct door *door = dapl_container_of(timer, struct door, pause);
+    dapl_watch_change(&door->sp->object.ia->loop, &door->watch, EPOLLIN);
+}
+
+static void knocked(struct dapl_watch *watch, uint32_t events)
+{
+    (void)events;
+    struct door *door = dapl_container_of(watch, struct door, watch);
+    struct dapl_loop *loop = &door->sp->object.ia->loop;
+    for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
+        const int fd = soft_socket_accept(door->fd);
+        if (fd >= 0) {
+            admit(door, fd);
+            continue;
+        }
+        if (errno != EAGAIN && errno != ECONNABORTED) {
+            soft_out_of_descriptors();
+            dapl_watch_change(loop, watch, 0);
+            dapl_timer_start(loop, &door->pause, dapl_now() + ACCEPT_PAUSE);
+        }
+        return;
+    }
+}
+
+static void close_door(struct dapl_loop *loop, struct door *door)
+{
+    dapl_watch_remove(loop, &door->watch);
+    dapl_timer_stop(loop, &door->pause);
+    soft_socket_close(door->fd);
+    door->fd = -1;
+}
+
+/* Returns 0 or an errno value. */
+static int open_door(struct door *door, const struct sockaddr *name, socklen_t size, bool listens)
+{
+    struct dapl_loop *loop = &door->sp->object.ia->loop;
+    door->watch.ready = knocked;
+    door->pause.expired = reopen;
+    door->fd = soft_socket(name->sa_family, SOCK_STREAM);
+    if (door->fd < 0)
+        return errno;
+    setsockopt(door->fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
+    int error = 0;
+    if (DAPL_TRY(-1, bind, door->fd, name, size) != 0 ||
+        (listens && DAPL_TRY(-1, listen, door->fd, INT16_MAX) != 0))
+        error = errno;
+    else if (listens)
+        error = dapl_watch_add(loop, &door->watch, door->fd, EPOLLIN);
+    if (error)
+        close_door(loop, door);
+    return error;
+}
+
+static int open_doors(struct dapl_listener *listener, const struct dapl_sp *sp)
+{
+    const struct dapl_ia *ia = sp->object.ia;
+    struct sockaddr_un name;
+    const socklen_t size = soft_local_name(&name, &ia->address, sp->qualifier);
+    int error = open_door(&listener->local, (struct sockaddr *)&name, size,
+                          ia->settings.soft_path != SOFT_PATH_TCP);
+    if (error || ia->settings.soft_path == SOFT_PATH_SHM)
+        return error;
+    error = EADDRINUSE;
+    for (int choice = 0; choice < SOFT_PORT_CHOICES && error == EADDRINUSE; choice++) {
+        const union dapl_address address =
+            dapl_address_with_port(&ia->address, soft_port(sp->qualifier, choice));
+        error = open_door(&listener->tcp, &address.any, dapl_address_size(&address), true);
+    }
+    return error;
+}
+
+DAT_RETURN dapl_cm_listen(struct dapl_sp *sp)
+{
+    struct dapl_listener *listener = dapl_calloc(1, sizeof(*listener));
+    if (!listener)
+        return DAPL_NO_MEMORY;
+    listener->local = (struct door){.sp = sp, .fd = -1, .local = true};
+    listener->tcp = (struct door){.sp = sp, .fd = -1};
+    sp->listener = listener;
+    const int error = open_doors(listener, sp);
+    if (!error) {
+        dapl_count(sp->object.ia, DCNT_IA_CM_LISTEN);
+        return DAT_SUCCESS;
+    }
+    dapl_cm_unlisten(sp);
+    errno = error;
+    return error == EADDRINUSE ? DAPL_ERROR(DAT_CONN_QUAL_IN_USE, DAT_NO_SUBTYPE)
+                               : soft_out_of_descriptors();
+}
+
+void dapl_cm_unlisten(struct dapl_sp *sp)
+{
+    struct dapl_ia *ia = sp->object.ia;
+    close_door(&ia->loop, &sp->listener->tcp);
+    close_door(&ia->loop, &sp->listener->local);
+    free(sp->listener);
+    sp->listener = NULL;
+    dapl_list_each (struct soft_conn, conn, &ia->cm->unheard, unheard_link)
+        if (conn->sp == sp)
+            soft_conn_destroy(conn);
+}

@@ -1,0 +1,234 @@
+/*
+ * Who drives a QP. An idle one is *armed*: news wakes the progress thread, and polls never look at
+ * it. That thread then *seats* it in its CQs, where polls find it, and *watches* it on a tick. A
+ * steady poller disarms it, which saves the wake-ups. If the poller goes to sleep it arms the QP
+ * again; if it just stops, the tick does. A QP that stays quiet loses its seats, then the tick.
+ *
+ * A peer on shared memory does not pay for a fence between storing a frame and reading `armed`, so
+ * it can miss the very moment of arming. Every arming is therefore followed by a later tick.
+ */
+#include "dapl/soft/qp.h"
+
+#include "dapl/soft/shm.h"
+
+#define TICK DAPL_MSEC
+#define TIDY_PERIOD (250 * DAPL_MSEC)
+
+enum {
+    VISITS_TO_DISARM = 32,
+    VISITS_TO_DISARM_BESIDE_SLEEPER = 4096,
+    QUIET_TICKS_POLLED = 100,
+    QUIET_TICKS_UNPOLLED = 2,
+};
+
+static unsigned glance(const atomic_uint *counter)
+{
+    return atomic_load_explicit(counter, memory_order_relaxed);
+}
+
+void soft_qp_transmit(struct dapl_qp *qp)
+{
+    if (qp->state != SOFT_QP_RUNNING)
+        return;
+    soft_outbound_run(qp);
+    if (qp->state != SOFT_QP_RUNNING)
+        return;
+    qp->link->ops->flush(qp);
+    if (unlikely(qp->unfinished) && qp->armed)
+        dapl_task_defer(&qp->device->ia->loop, &qp->task);
+}
+
+static void serve(struct dapl_qp *qp)
+{
+    if (qp->state != SOFT_QP_RUNNING)
+        return;
+    qp->unfinished = false;
+    qp->link->ops->receive(qp);
+    if (!qp->ep->datagram)
+        soft_qp_transmit(qp);
+}
+
+static void set_armed(struct dapl_qp *qp, bool armed)
+{
+    qp->armed = armed;
+    qp->armed_visits = 0;
+    if (qp->state == SOFT_QP_RUNNING)
+        qp->link->ops->arm(qp);
+}
+
+static void take_over(struct dapl_qp *qp)
+{
+    qp->stranded = !qp->armed;
+    set_armed(qp, true);
+    serve(qp);
+    qp->stranded = false;
+}
+
+static void consider_disarming(struct dapl_qp *qp)
+{
+    const bool sleeper =
+        (soft_cq_alerts(qp->request_cq) | soft_cq_alerts(qp->receive_cq)) & SOFT_CQ_ARMED;
+    if (++qp->armed_visits >= (sleeper ? VISITS_TO_DISARM_BESIDE_SLEEPER : VISITS_TO_DISARM))
+        set_armed(qp, false);
+}
+
+void soft_qp_visit(struct soft_seat *seat, struct dapl_cq *cq)
+{
+    struct dapl_qp *qp = seat->qp;
+    soft_bump(&seat->visits);
+    soft_qp_lock(qp);
+    if (unlikely(qp->armed))
+        consider_disarming(qp);
+    if (qp->out.visits_since_arrival < UINT32_MAX)
+        qp->out.visits_since_arrival++;
+    qp->polling = cq;
+    serve(qp);
+    qp->polling = NULL;
+    soft_qp_unlock(qp);
+}
+
+void soft_qp_leave(struct dapl_qp *qp)
+{
+    soft_qp_lock(qp);
+    qp->armed_visits = 0;
+    if (!qp->armed) {
+        set_armed(qp, true);
+        serve(qp);
+    }
+    if (qp->shm && qp->state == SOFT_QP_RUNNING)
+        soft_shm_nudge(qp);
+    soft_qp_unlock(qp);
+}
+
+static void move_seat(struct soft_seat *seat, struct dapl_cq *cq, bool seated)
+{
+    dapl_lock(&cq->evd->object.lock);
+    if (seated)
+        dapl_list_append(&cq->seats, &seat->link);
+    else
+        dapl_list_remove(&seat->link);
+    dapl_unlock(&cq->evd->object.lock);
+}
+
+static void set_seated(struct dapl_qp *qp, bool seated)
+{
+    if (qp->seated == seated)
+        return;
+    qp->seated = seated;
+    move_seat(&qp->seats[0], qp->request_cq, seated);
+    if (qp->receive_cq != qp->request_cq)
+        move_seat(&qp->seats[1], qp->receive_cq, seated);
+}
+
+void soft_qp_unseat(struct dapl_qp *qp)
+{
+    set_seated(qp, false);
+    dapl_list_remove(&qp->watch_link);
+}
+
+static void enlist(struct dapl_qp *qp, struct dapl_list *list, struct dapl_timer *timer,
+                   uint64_t period)
+{
+    dapl_list_remove(&qp->watch_link);
+    dapl_list_append(list, &qp->watch_link);
+    if (!dapl_heap_holds(&timer->node))
+        dapl_timer_start(&qp->device->ia->loop, timer, dapl_now() + period);
+}
+
+void soft_qp_attend(struct dapl_qp *qp, uint32_t events)
+{
+    soft_qp_lock(qp);
+    const bool urgent = qp->state == SOFT_QP_RUNNING && events && qp->link->ops->woken(qp, events);
+    if (urgent || qp->armed)
+        take_over(qp);
+    else
+        serve(qp);
+    const bool running = qp->state == SOFT_QP_RUNNING;
+    const unsigned news = qp->news;
+    qp->news = 0;
+    soft_qp_unlock(qp);
+
+    qp->quiet_ticks = 0;
+    if (running && !qp->seated) {
+        set_seated(qp, true);
+        enlist(qp, &qp->device->watched, &qp->device->tick, TICK);
+    }
+    if (news)
+        qp->hear(qp, news);
+}
+
+static void run_task(struct dapl_task *task)
+{
+    soft_qp_attend(dapl_container_of(task, struct dapl_qp, task), 0);
+}
+
+/* Takes no lock while all is well: a poller would have to wait for it. */
+static void check(struct dapl_qp *qp)
+{
+    const unsigned visits = glance(&qp->seats[0].visits) + glance(&qp->seats[1].visits);
+    const unsigned traffic = glance(&qp->traffic);
+    const bool polled = visits != qp->seen_visits, was_seated = qp->seated;
+    qp->quiet_ticks = traffic == qp->seen_traffic ? qp->quiet_ticks + 1 : 0;
+    qp->seen_visits = visits;
+    qp->seen_traffic = traffic;
+
+    if (qp->quiet_ticks >= (polled ? QUIET_TICKS_POLLED : QUIET_TICKS_UNPOLLED))
+        set_seated(qp, false);
+    if (polled && qp->seated)
+        return;
+    soft_qp_lock(qp);
+    take_over(qp);
+    soft_qp_unlock(qp);
+    if (!was_seated)
+        enlist(qp, &qp->device->resting, &qp->device->tidy, TIDY_PERIOD);
+}
+
+static void tick(struct dapl_timer *timer)
+{
+    struct dapl_device *device = dapl_container_of(timer, struct dapl_device, tick);
+    dapl_list_each (struct dapl_qp, qp, &device->watched, watch_link)
+        check(qp);
+    if (!dapl_list_is_empty(&device->watched))
+        dapl_timer_start(&device->ia->loop, timer, dapl_now() + TICK);
+}
+
+static void tidy(struct dapl_timer *timer)
+{
+    struct dapl_device *device = dapl_container_of(timer, struct dapl_device, tidy);
+    dapl_list_each (struct dapl_qp, qp, &device->resting, watch_link) {
+        dapl_list_remove(&qp->watch_link);
+        soft_qp_lock(qp);
+        if (qp->state == SOFT_QP_RUNNING && qp->link->ops->rest)
+            qp->link->ops->rest(qp);
+        soft_qp_unlock(qp);
+    }
+}
+
+void soft_progress_add(struct dapl_qp *qp)
+{
+    qp->armed = true;
+    qp->seats[0].qp = qp->seats[1].qp = qp;
+    qp->task.run = run_task;
+}
+
+void soft_progress_remove(struct dapl_qp *qp)
+{
+    dapl_list_remove(&qp->seats[0].link);
+    dapl_list_remove(&qp->seats[1].link);
+    dapl_list_remove(&qp->watch_link);
+    dapl_task_cancel(&qp->device->ia->loop, &qp->task);
+}
+
+void soft_progress_open(struct dapl_device *device)
+{
+    dapl_list_init(&device->watched);
+    dapl_list_init(&device->resting);
+    device->tick.expired = tick;
+    device->tidy.expired = tidy;
+}
+
+void soft_progress_close(struct dapl_device *device)
+{
+    dapl_timer_stop(&device->ia->loop, &device->tick);
+    dapl_timer_stop(&device->ia->loop, &device->tidy);
+}

@@ -1,0 +1,254 @@
+#include "dapl/soft/qp.h"
+
+#include "dapl/soft/shm.h"
+#include "dapl/util/inject.h"
+
+enum { REPLIES_NEEDED_AT_FIRST = 4 };
+
+static void free_qp(struct dapl_qp *qp)
+{
+    free(qp->out.requests);
+    free(qp->in.receives);
+    free(qp->segments);
+    free(qp);
+}
+
+static struct dapl_qp *allocate_qp(const struct dapl_ep *ep)
+{
+    struct dapl_qp *qp = dapl_calloc(1, sizeof(*qp));
+    if (!qp)
+        return NULL;
+    const size_t requests = ep->requests.mask + 1, receives = ep->srq ? 1 : ep->receives.mask + 1;
+    qp->out.mask = (uint32_t)requests - 1;
+    qp->in.mask = (uint32_t)receives - 1;
+    qp->request_segments = DAPL_MAX(ep->attr.max_request_iov, 1);
+    qp->receive_segments = DAPL_MAX(ep->attr.max_recv_iov, 1);
+    qp->out.requests = dapl_calloc(requests, sizeof(*qp->out.requests));
+    qp->in.receives = dapl_calloc(receives, sizeof(*qp->in.receives));
+    qp->segments = dapl_calloc(requests * qp->request_segments + receives * qp->receive_segments,
+                               sizeof(*qp->segments));
+    if (qp->out.requests && qp->in.receives && qp->segments)
+        return qp;
+    free_qp(qp);
+    return NULL;
+}
+
+DAT_RETURN dapl_tp_qp_create(struct dapl_ep *ep, struct dapl_qp **result)
+{
+    struct dapl_device *device = ep->object.ia->device;
+    struct dapl_qp *qp = allocate_qp(ep);
+    if (!qp)
+        return DAPL_NO_MEMORY;
+    const unsigned group = device->next_group++ % SOFT_QP_GROUPS;
+    qp->ep = ep;
+    qp->device = device;
+    qp->request_cq = ep->request_evd->cq;
+    qp->receive_cq = ep->receive_evd->cq;
+    qp->srq = ep->srq ? ep->srq->queue : NULL;
+    qp->keys = (struct soft_keyring){.regions = device->regions,
+                                     .salt = device->key_salt,
+                                     .group = UINT64_C(1) << group,
+                                     .pz = ep->pz,
+                                     .ep = ep};
+    qp->out.replies_needed = REPLIES_NEEDED_AT_FIRST;
+    soft_progress_add(qp);
+
+    const DAT_RETURN opened = ep->datagram ? soft_datagram_open(qp) : DAT_SUCCESS;
+    if (opened != DAT_SUCCESS) {
+        free_qp(qp);
+        return opened;
+    }
+    dapl_list_append(&device->groups[group], &qp->group_link);
+    *result = qp;
+    return DAT_SUCCESS;
+}
+
+void soft_qp_attach(struct dapl_qp *qp, struct soft_link *link)
+{
+    soft_qp_lock(qp);
+    qp->link = link;
+    qp->shm = soft_shm_of(link);
+    soft_qp_unlock(qp);
+}
+
+void soft_qp_start(struct dapl_qp *qp, void (*hear)(struct dapl_qp *qp, unsigned news))
+{
+    qp->hear = hear;
+    soft_qp_lock(qp);
+    qp->state = SOFT_QP_RUNNING;
+    soft_qp_unlock(qp);
+}
+
+void soft_qp_finish(struct dapl_qp *qp)
+{
+    soft_qp_lock(qp);
+    qp->out.owes_finish = true;
+    soft_qp_transmit(qp);
+    soft_qp_unlock(qp);
+}
+
+void soft_qp_tell(struct dapl_qp *qp, enum soft_news news)
+{
+    if (qp->state != SOFT_QP_RUNNING)
+        return;
+    if (news != SOFT_NEWS_FINISH)
+        qp->state = SOFT_QP_STOPPED;
+    qp->news |= news;
+    dapl_task_defer(&qp->device->ia->loop, &qp->task);
+}
+
+void soft_qp_fail(struct dapl_qp *qp)
+{
+    qp->state = SOFT_QP_STOPPED;
+    qp->link->goodbye.flags = SOFT_BROKEN;
+    dapl_ep_signal(qp->ep, DAPL_SIGNAL_FAILED);
+}
+
+void soft_qp_revoke(struct dapl_qp *qp, uint32_t key)
+{
+    if (qp->link && qp->link->ops->revoke)
+        qp->link->ops->revoke(qp, key);
+}
+
+static void return_link(struct dapl_qp *qp)
+{
+    struct soft_link *link = qp->link;
+    if (link->ops->seal)
+        link->ops->seal(qp);
+    link->goodbye.type = SOFT_GOODBYE;
+    link->goodbye.ack = qp->in.executed;
+    if (qp->in.intake == SOFT_FAULTED) {
+        link->goodbye.flags = SOFT_BROKEN;
+        link->goodbye.key = qp->in.faulty_request;
+        link->goodbye.value = qp->in.fault;
+    }
+    qp->link = NULL;
+    qp->shm = NULL;
+}
+
+void dapl_tp_qp_error(struct dapl_ep *ep)
+{
+    struct dapl_qp *qp = ep->qp;
+    soft_qp_unseat(qp);
+    soft_qp_lock(qp);
+    /* A last look, so that what the peer has acknowledged is not reported as flushed. */
+    if (qp->state == SOFT_QP_RUNNING && qp->out.done != qp->out.next)
+        qp->link->ops->receive(qp);
+    qp->state = SOFT_QP_STOPPED;
+    qp->news = 0;
+    if (ep->datagram)
+        soft_datagram_close(qp);
+    else if (qp->link)
+        return_link(qp);
+    if (qp->in.receive) {
+        qp->in.receive->outcome.status = DAT_DTO_ERR_FLUSHED;
+        soft_cq_mail(qp->receive_cq, qp->in.receive);
+        qp->in.receive = NULL;
+    }
+    soft_qp_unlock(qp);
+}
+
+bool dapl_tp_qp_is_quiet(const struct dapl_ep *ep)
+{
+    (void)ep;
+    return true;
+}
+
+void dapl_tp_qp_destroy(struct dapl_ep *ep)
+{
+    struct dapl_qp *qp = ep->qp;
+    if (qp->srq)
+        soft_srq_forget(qp);
+    soft_progress_remove(qp);
+    if (ep->datagram)
+        soft_datagram_close(qp);
+    soft_cq_purge(qp->request_cq, ep);
+    soft_cq_purge(qp->receive_cq, ep);
+    dapl_list_remove(&qp->group_link);
+    free_qp(qp);
+}
+
+void soft_work_fill(struct soft_work *work, struct dapl_dto *dto,
+                    const struct dapl_request *request)
+{
+    work->dto = dto;
+    work->length = dto->length;
+    work->outcome = (struct dapl_outcome){0};
+    DAT_LMR_TRIPLET *kept = work->segments;
+    for (int i = 0; i < request->segment_count; i++)
+        if (request->segments[i].segment_length)
+            *kept++ = request->segments[i];
+}
+
+static struct soft_request *next_request(struct dapl_qp *qp)
+{
+    const uint32_t index = qp->out.posted++ & qp->out.mask;
+    struct soft_request *slot = &qp->out.requests[index];
+    slot->work.segments = &qp->segments[index * qp->request_segments];
+    return slot;
+}
+
+static void describe(struct soft_request *slot, const struct dapl_request *request)
+{
+    static const struct {
+        uint8_t type, flags;
+    } frames[] = {
+        [DAPL_OP_SEND] = {SOFT_SEND, 0},
+        [DAPL_OP_WRITE] = {SOFT_WRITE, 0},
+        [DAPL_OP_READ] = {SOFT_READ, 0},
+        [DAPL_OP_SEND_INVALIDATE] = {SOFT_SEND, SOFT_INVALIDATE},
+        [DAPL_OP_WRITE_IMMEDIATE] = {SOFT_WRITE, SOFT_IMMEDIATE},
+        [DAPL_OP_FETCH_ADD] = {SOFT_FETCH_ADD, 0},
+        [DAPL_OP_COMPARE_SWAP] = {SOFT_COMPARE_SWAP, 0},
+        [DAPL_OP_BIND] = {0, 0},
+    };
+    slot->work.type = frames[request->op].type;
+    slot->work.flags = frames[request->op].flags |
+                       (request->flags & DAT_COMPLETION_SOLICITED_WAIT_FLAG ? SOFT_SOLICITED : 0);
+    slot->work.fenced = request->flags & DAT_COMPLETION_BARRIER_FENCE_FLAG;
+    slot->address = request->remote_address;
+    slot->key = request->remote_key;
+    slot->value = request->immediate;
+    slot->operands[0] = request->operand;
+    slot->operands[1] = request->swap;
+}
+
+int dapl_tp_post_request(struct dapl_ep *ep, struct dapl_dto *dto,
+                         const struct dapl_request *request)
+{
+    struct dapl_qp *qp = ep->qp;
+    struct soft_request *slot = next_request(qp);
+    soft_work_fill(&slot->work, dto, request);
+    if (request->op == DAPL_OP_SEND_DATAGRAM) {
+        soft_datagram_send(qp, &slot->work, request);
+        return 0;
+    }
+    describe(slot, request);
+    qp->posting = true;
+    soft_qp_transmit(qp);
+    qp->posting = false;
+    return 0;
+}
+
+/* The window changes at once. Only the completion waits for its turn, and holds back the rest. */
+int dapl_tp_post_bind(struct dapl_ep *ep, struct dapl_dto *dto, struct dapl_binding *binding,
+                      DAT_COMPLETION_FLAGS flags)
+{
+    soft_window_bind(ep, dto->rmr, binding);
+    return dapl_tp_post_request(ep, dto,
+                                &(struct dapl_request){.op = DAPL_OP_BIND, .flags = flags});
+}
+
+int dapl_tp_post_receive(struct dapl_ep *ep, struct dapl_dto *dto,
+                         const struct dapl_request *request)
+{
+    struct dapl_qp *qp = ep->qp;
+    const uint32_t index = qp->in.posted++ & qp->in.mask;
+    struct soft_work *work = &qp->in.receives[index];
+    work->segments =
+        &qp->segments[(qp->out.mask + 1) * qp->request_segments + index * qp->receive_segments];
+    soft_work_fill(work, dto, request);
+    if (unlikely(qp->in.intake == SOFT_STARVED))
+        soft_qp_transmit(qp);
+    return 0;
+}

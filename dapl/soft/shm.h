@@ -1,0 +1,72 @@
+/*
+ * The shared-memory link: rings (shm.c), copies between the two processes (cma.c), and RDMA that
+ * the initiator carries out by itself (direct.c). The EP's lock guards it.
+ */
+#ifndef DAPL_SOFT_SHM_H
+#define DAPL_SOFT_SHM_H
+
+#include "dapl/soft/qp.h"
+#include "dapl/soft/ring.h"
+
+struct soft_shm {
+    struct soft_link link;
+    struct soft_end *mine, *theirs;
+    uint8_t *out_bytes, *in_bytes;
+
+    /* Running counts of slots and bytes. The limits are as of our last look at the peer's end. */
+    uint32_t slots_put, slot_limit, bytes_put, byte_limit;
+    uint32_t slots_taken, bytes_taken, slots_reported;
+    uint32_t ack_seen;
+    bool has_news;          /* for the peer, since the last flush */
+    bool hung_up, halted;   /* the socket has ended; the rest of the ring is not to be had */
+    uint32_t loans_end;     /* the slot after the last that is lent */
+    bool lends, bytes_used; /* since we last knew better */
+    uint32_t overdue_visits, nudged_at;
+
+    struct soft_shared *shared;
+    pid_t peer;
+    bool cma;
+    uint32_t serial; /* of grants, offers and visits */
+    uint64_t offer_seen, linger_until, alive_until;
+
+    /* See direct.c. */
+    uint32_t strandings_seen, direct_quota, direct_spell, ring_trips;
+};
+
+/* NULL for another kind of link. */
+struct soft_shm *soft_shm_of(struct soft_link *link);
+/* Wakes the peer's progress thread if it is armed. */
+void soft_shm_ring(struct soft_shm *shm);
+/* Wakes it anyway, if requests are waiting for a poller that may have gone. */
+void soft_shm_nudge(struct dapl_qp *qp);
+void soft_shm_read_ack(struct dapl_qp *qp);
+
+/* A copy between the processes. The peer allows it for as long as *permit is `expected`. */
+struct soft_copy {
+    void *local;
+    uint64_t remote;
+    uint32_t length, remote_key;
+    bool to_peer;
+    const _Atomic uint64_t *permit;
+    uint64_t expected;
+};
+
+/* Shares a large one with the peer. With `in_order`, the last byte becomes visible last. */
+bool soft_cma_copy(struct soft_shm *shm, const struct soft_copy *copy, bool in_order);
+/* Makes the half that the peer has on offer, if any. */
+void soft_cma_help(struct dapl_qp *qp);
+void soft_cma_grant(struct soft_shm *shm, const struct soft_region *region, uint32_t key);
+/* Returns once no copy of the peer's can use a permit that we have withdrawn. */
+void soft_cma_quiesce(struct soft_shm *shm);
+
+enum soft_direct { SOFT_DIRECT_NO, SOFT_DIRECT_WAIT, SOFT_DIRECT_MOVED };
+
+/* Moves the next part of the request without a frame, and advances out.offset, if that is best. */
+enum soft_direct soft_direct_try(struct dapl_qp *qp, const struct soft_request *request);
+
+#define soft_load(word) atomic_load_explicit(word, memory_order_relaxed)
+#define soft_store(word, value) atomic_store_explicit(word, value, memory_order_relaxed)
+#define soft_acquire(word) atomic_load_explicit(word, memory_order_acquire)
+#define soft_release(word, value) atomic_store_explicit(word, value, memory_order_release)
+
+#endif

@@ -1,0 +1,141 @@
+/* Shared receive queues. The SRQ's lock guards one; a QP takes it under its EP's. */
+#include "dapl/soft/qp.h"
+
+#include "dapl/util/inject.h"
+
+/* The buffers that one resize added. They never move, because completions point at them. */
+struct block {
+    struct block *older;
+    uint32_t first;
+    DAT_LMR_TRIPLET *segments;
+    struct soft_work works[];
+};
+
+struct dapl_shared_queue {
+    struct dapl_srq *srq;
+    struct block *newest;
+    uint32_t slot_count;
+    struct soft_work_list buffers;
+    int count, low_watermark;
+    struct dapl_list starved; /* QPs that found it empty */
+};
+
+static uint32_t room_for_segments(const struct dapl_srq *srq)
+{
+    return DAPL_MAX(srq->max_segments, 1);
+}
+
+static DAT_RETURN grow(struct dapl_shared_queue *queue)
+{
+    if ((uint32_t)queue->srq->slot_count <= queue->slot_count)
+        return DAT_SUCCESS;
+    const size_t count = queue->srq->slot_count - queue->slot_count;
+    const size_t each =
+        sizeof(struct soft_work) + room_for_segments(queue->srq) * sizeof(DAT_LMR_TRIPLET);
+    struct block *block = dapl_calloc(1, sizeof(*block) + count * each);
+    if (!block)
+        return DAPL_NO_MEMORY;
+    block->older = queue->newest;
+    block->first = queue->slot_count;
+    block->segments = (DAT_LMR_TRIPLET *)&block->works[count];
+    queue->newest = block;
+    queue->slot_count += count;
+    return DAT_SUCCESS;
+}
+
+DAT_RETURN dapl_tp_srq_create(struct dapl_srq *srq)
+{
+    struct dapl_shared_queue *queue = dapl_calloc(1, sizeof(*queue));
+    if (!queue)
+        return DAPL_NO_MEMORY;
+    queue->srq = srq;
+    soft_work_list_init(&queue->buffers);
+    dapl_list_init(&queue->starved);
+    const DAT_RETURN result = grow(queue);
+    if (result == DAT_SUCCESS)
+        srq->queue = queue;
+    else
+        free(queue);
+    return result;
+}
+
+void dapl_tp_srq_destroy(struct dapl_srq *srq)
+{
+    for (struct block *block = srq->queue->newest, *older; block; block = older) {
+        older = block->older;
+        free(block);
+    }
+    free(srq->queue);
+}
+
+DAT_RETURN dapl_tp_srq_resize(struct dapl_srq *srq, int depth)
+{
+    (void)depth;
+    return grow(srq->queue);
+}
+
+static void check_watermark(struct dapl_shared_queue *queue)
+{
+    if (queue->count >= queue->low_watermark)
+        return;
+    queue->low_watermark = 0;
+    dapl_srq_ran_low(queue->srq);
+}
+
+DAT_RETURN dapl_tp_srq_arm(struct dapl_srq *srq, int low_watermark)
+{
+    srq->queue->low_watermark = low_watermark;
+    return DAT_SUCCESS;
+}
+
+int dapl_tp_srq_post(struct dapl_srq *srq, struct dapl_dto *dto, const struct dapl_request *request)
+{
+    struct dapl_shared_queue *queue = srq->queue;
+    struct block *block = queue->newest;
+    while (block->first > dto->index)
+        block = block->older;
+    const size_t index = dto->index - block->first;
+    struct soft_work *work = &block->works[index];
+    work->segments = &block->segments[index * room_for_segments(srq)];
+    soft_work_fill(work, dto, request);
+    soft_work_append(&queue->buffers, work);
+    queue->count++;
+
+    /* All of them: the one that we would pick might never come for it. */
+    for (struct dapl_list *link; (link = dapl_list_shift(&queue->starved));)
+        dapl_task_defer(&srq->object.ia->loop,
+                        &dapl_container_of(link, struct dapl_qp, starved_link)->task);
+    return 0;
+}
+
+struct soft_work *soft_srq_take(struct dapl_qp *qp)
+{
+    struct dapl_shared_queue *queue = qp->srq;
+    dapl_lock(&queue->srq->object.lock);
+    struct soft_work *work = soft_work_shift(&queue->buffers);
+    if (work) {
+        work->outcome.taker = qp->ep;
+        queue->count--;
+        check_watermark(queue);
+    }
+    dapl_unlock(&queue->srq->object.lock);
+    return work;
+}
+
+bool soft_srq_has_buffer(struct dapl_qp *qp)
+{
+    struct dapl_shared_queue *queue = qp->srq;
+    dapl_lock(&queue->srq->object.lock);
+    const bool has_buffer = queue->count;
+    if (!has_buffer && !dapl_list_is_linked(&qp->starved_link))
+        dapl_list_append(&queue->starved, &qp->starved_link);
+    dapl_unlock(&queue->srq->object.lock);
+    return has_buffer;
+}
+
+void soft_srq_forget(struct dapl_qp *qp)
+{
+    dapl_lock(&qp->srq->srq->object.lock);
+    dapl_list_remove(&qp->starved_link);
+    dapl_unlock(&qp->srq->srq->object.lock);
+}
