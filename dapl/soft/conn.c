@@ -169,9 +169,8 @@ static void report_news(struct dapl_timer *timer)
     dapl_conn_report(&conn->core, &report);
 }
 
-static void hear(struct dapl_qp *qp, unsigned news)
+void soft_conn_hear(struct soft_conn *conn, unsigned news)
 {
-    struct soft_conn *conn = soft_conn_of(qp->ep->conn);
     conn->news |= news;
     const uint64_t stall = dapl_inject_stall();
     if (!stall) {
@@ -199,7 +198,7 @@ void soft_conn_establish(struct soft_conn *conn, const struct soft_greeting *pee
     } else {
         if (conn->cma)
             soft_shm_allow_cma(conn->data_link);
-        soft_qp_start(ep->qp, hear);
+        soft_qp_start(ep->qp, conn);
     }
     dapl_count(conn->ia, conn->phase == SOFT_AWAITING_ANSWER ? DCNT_IA_CM_ACTIVE_EST
                                                              : DCNT_IA_CM_PASSIVE_EST);

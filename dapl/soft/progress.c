@@ -154,7 +154,7 @@ void soft_qp_attend(struct dapl_qp *qp, uint32_t events)
         enlist(qp, &qp->device->watched, &qp->device->tick, TICK);
     }
     if (news)
-        qp->hear(qp, news);
+        soft_conn_hear(qp->conn, news);
 }
 
 static void run_task(struct dapl_task *task)

@@ -71,9 +71,9 @@ void soft_qp_attach(struct dapl_qp *qp, struct soft_link *link)
     soft_qp_unlock(qp);
 }
 
-void soft_qp_start(struct dapl_qp *qp, void (*hear)(struct dapl_qp *qp, unsigned news))
+void soft_qp_start(struct dapl_qp *qp, struct soft_conn *conn)
 {
-    qp->hear = hear;
+    qp->conn = conn;
     soft_qp_lock(qp);
     qp->state = SOFT_QP_RUNNING;
     soft_qp_unlock(qp);

@@ -100,7 +100,7 @@ struct dapl_qp {
 
     /* The IA's lock guards the rest. */
     struct dapl_device *device;
-    void (*hear)(struct dapl_qp *qp, unsigned news);
+    struct soft_conn *conn;
     bool seated;
     unsigned seen_visits, seen_traffic, quiet_ticks;
     struct dapl_list watch_link, group_link;
@@ -130,8 +130,10 @@ DAPL_INLINE void soft_qp_complete(struct dapl_qp *qp, struct dapl_cq *cq, struct
 
 /* qp.c. These three are for the connection manager, and have the IA's lock alone. */
 void soft_qp_attach(struct dapl_qp *qp, struct soft_link *link);
-void soft_qp_start(struct dapl_qp *qp, void (*hear)(struct dapl_qp *qp, unsigned news));
+void soft_qp_start(struct dapl_qp *qp, struct soft_conn *conn);
 void soft_qp_finish(struct dapl_qp *qp);
+/* And this is the connection manager's, for the progress thread. */
+void soft_conn_hear(struct soft_conn *conn, unsigned news);
 
 void soft_qp_tell(struct dapl_qp *qp, enum soft_news news);
 /* Stops it, and has the core break the connection. */
