@@ -22,6 +22,11 @@ enum dapl_op {
     DAPL_OP_BIND,
 };
 
+#define DAPL_COMPLETION_FLAGS                                                                      \
+    (DAT_COMPLETION_SUPPRESS_FLAG | DAT_COMPLETION_SOLICITED_WAIT_FLAG |                           \
+     DAT_COMPLETION_UNSIGNALLED_FLAG | DAT_COMPLETION_BARRIER_FENCE_FLAG |                         \
+     DAT_COMPLETION_EVD_THRESHOLD_FLAG | DAT_COMPLETION_LMR_INVALIDATE_FENCE_FLAG)
+
 /* A DTO with none of these completes on the short path. */
 enum dapl_dto_flags {
     DAPL_DTO_SUPPRESSED = DAT_COMPLETION_SUPPRESS_FLAG, /* no event on success */
@@ -46,6 +51,9 @@ struct dapl_dto {
     uint32_t flags;  /* enum dapl_dto_flags; the core's, under the EVD's lock once posted */
     uint32_t index;  /* in its queue or SRQ, and constant: for a transport's parallel arrays */
 };
+
+/* Markers are zero-length writes: one to probe the peer, and one to learn that a queue is done. */
+enum { DAPL_MARKER_SLOTS = 2 };
 
 /* A ring of shadows. The EP's lock guards the posting end, and the EVD's the completing end. */
 struct dapl_queue {

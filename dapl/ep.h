@@ -15,6 +15,18 @@ struct dapl_private_copy {
     int size;
 };
 
+/* One connection of an EP, from the core's side. A datagram EP has one for each peer. */
+struct dapl_dial {
+    struct dapl_ep *ep;
+    struct dapl_ud_peer *ud_peer;
+    struct dapl_conn *conn;
+    union dapl_address host;
+    DAT_PORT_QUAL qualifier;
+    struct dapl_private_copy data; /* ours while connecting, then the peer's */
+    struct dapl_timer retry_timer;
+    uint64_t retry_pause, retry_until, deadline;
+};
+
 struct dapl_ep {
     struct dapl_object object;
     struct dapl_qp *qp; /* the transport's own */
@@ -29,28 +41,27 @@ struct dapl_ep {
     struct dapl_srq *srq;
     struct dapl_list srq_link;
     bool datagram;
+    atomic_bool stopped; /* it has no QP, or the core has put that in error */
 
     enum dapl_ep_state state;
-    struct dapl_conn *conn;
+    struct dapl_dial dial;
     DAT_EVENT_NUMBER cause;
     struct dapl_timer timer;
     uint64_t number; /* names it in the trace */
-    union dapl_address remote_host;
-    DAT_PORT_QUAL remote_qualifier, local_qualifier;
-    struct dapl_private_copy private_data; /* ours while connecting, then the peer's */
-    bool requester, watching_requests, watching_receives, in_grace, freeing;
-    struct dapl_timer retry_timer;
-    uint64_t retry_pause, retry_until;
+    DAT_PORT_QUAL local_qualifier;
+    bool requester, watching_requests, watching_receives, freeing;
 
     /* Receives wait here until a connection starts, so that dat_ep_modify can keep them. */
     DAT_LMR_TRIPLET *early_segments;
-    uint64_t reported_request; /* the end of the last request that the transport will report */
+    /* Places in the request queue, as in dapl_dto.end; 0 for none. */
+    uint64_t marker_end, awaited_end;
+    _Atomic uint64_t first_failed_end;
 
     atomic_uint signals; /* enum dapl_ep_signal, for the task */
     struct dapl_task task;
     atomic_int held; /* SRQ buffers whose completions are in the EVD's ring */
     atomic_int soft_watermark, hard_watermark;
-    struct dapl_list windows; /* EP-scoped RMRs bound through it */
+    struct dapl_list windows; /* RMRs whose last bind went through it */
     struct dapl_list ud_peers;
 };
 
@@ -59,12 +70,19 @@ enum dapl_ep_signal {
     DAPL_SIGNAL_FLUSHED = 0x2,  /* the QP is in error for a reason that the CM may explain */
     DAPL_SIGNAL_PROGRESS = 0x4, /* what a closing EP waits for may have happened */
     DAPL_SIGNAL_DATA = 0x8,     /* data arrived before the connection was established */
-    DAPL_SIGNAL_WATERMARK = 0x10,
-    DAPL_SIGNAL_INVALIDATED = 0x20,
+    DAPL_SIGNAL_SOFT_WATERMARK = 0x10,
+    DAPL_SIGNAL_HARD_WATERMARK = 0x20,
 };
 
 /* Asks the progress thread to look at the EP. Safe under any lock, while its QP exists. */
 void dapl_ep_signal(struct dapl_ep *ep, enum dapl_ep_signal signal);
+
+/*
+ * Finds out whether the peer's adapter still answers, unseen by the consumer and whether or not it
+ * polls. If not, the EP breaks. Needs the IA's lock and no other, and reports nothing before it
+ * returns.
+ */
+void dapl_ep_probe(struct dapl_ep *ep);
 
 /*
  * Completes a DTO and fills the event, but for its evd_handle. Call it from dapl_tp_cq_poll, in the

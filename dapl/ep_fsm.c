@@ -21,6 +21,9 @@ static const struct dapl_ep_step table[DAPL_EP_STATES][DAPL_EP_INPUTS] =
         [DAPL_ON_ACCEPT]         = GO(ACCEPTING, 0),
         [DAPL_ON_RESET]          = GO(UNCONNECTED, 0),
         [DAPL_ON_REQUEST]        = GO(TENTATIVE, 0),
+        /* Only a datagram EP's QP is at work in this state. */
+        [DAPL_ON_DTO_FAILED]     = END(BROKEN),
+        [DAPL_ON_RESOLVED]       = GO(CONNECTED, 0),
     },
     [DAPL_EP_RESERVED] = {
         [DAPL_ON_REQUEST]        = GO(PASSIVE, 0),
@@ -194,6 +197,7 @@ const char *dapl_ep_input_name(enum dapl_ep_input input)
         [DAPL_ON_REQUESTS_DONE] = "requests done",
         [DAPL_ON_FLUSH_DONE] = "flush done",
         [DAPL_ON_TIMEOUT] = "timeout",
+        [DAPL_ON_RESOLVED] = "datagram peer resolved",
     };
     return names[input];
 }

@@ -49,6 +49,8 @@ enum dapl_ep_input {
     DAPL_ON_REQUESTS_DONE,
     DAPL_ON_FLUSH_DONE,
     DAPL_ON_TIMEOUT,
+    /* A datagram EP has learnt a peer's address. */
+    DAPL_ON_RESOLVED,
     DAPL_EP_INPUTS,
 };
 

@@ -11,17 +11,17 @@
 
 struct dapl_evd {
     struct dapl_object object;
-    struct dapl_cq *cq; /* the transport's own; NULL until an EP completes here */
+    struct dapl_cq *cq; /* the transport's own; NULL unless it takes completions */
     uint32_t count;     /* in the ring */
     uint32_t detours;   /* nonzero when dequeue has more to do than poll the transport */
-    uint64_t polled, missed;
+    uint64_t polled, missed, popped, found_empty; /* how each dequeue ended */
 
-    DAT_EVENT *ring;
+    DAT_EVENT *ring; /* here, evd_handle is the EP that holds an SRQ's buffer, or NULL */
     uint32_t capacity, first;
     uint32_t length; /* as the consumer sees it */
     DAT_EVD_FLAGS flags;
     bool enabled, waitable, discards;
-    bool overflowed, cq_failed;
+    bool overflowed, cq_failed, destroyed;
 
     /* The one thread in dat_evd_wait. It sleeps on the futex, or, given a CQ, in poll. */
     enum { DAPL_NO_WAITER, DAPL_WAITER_AWAKE, DAPL_WAITER_ON_FUTEX, DAPL_WAITER_IN_POLL } waiter;
@@ -30,13 +30,15 @@ struct dapl_evd {
     bool evicted;  /* made unwaitable since it began */
     atomic_uint wake_futex;
     int wake_fd;
+    bool wake_fd_is_set;
 
     /* Written under both the IA's lock and the EVD's. */
     struct dapl_cno *cno;
     int users;                      /* EPs and service points */
     int streams, solicited_streams; /* queues that complete here; those that wake only on request */
     uint64_t depth;                 /* the sum of their depths */
-    int watchers;                   /* reasons for the progress thread to reap the CQ */
+    int watchers; /* reasons, besides a CNO, for the progress thread to reap the CQ */
+    bool watched;
     struct dapl_watch watch;
 
     struct dapl_list trigger_link; /* in the CNO, under its lock */

@@ -12,6 +12,8 @@
 #include "dapl/util/loop.h"
 #include "dapl/util/settings.h"
 
+/* The provider version that dat.conf lines give as dapl.2.0. */
+enum { DAPL_PROVIDER_MAJOR = 2, DAPL_PROVIDER_MINOR = 0 };
 enum { DAPL_NAMED_ATTR_MAX = 24, DAPL_NAMED_VALUE_MAX = 72 };
 
 /* What the provider can do beyond DAT_IA_ATTR. dapl_cm_open fills it. */
@@ -21,6 +23,7 @@ struct dapl_abilities {
     uint32_t mtu; /* the largest datagram, 256 to 4096 */
     bool atomics, immediate_data, datagrams;
     bool pz_windows, ep_windows;
+    bool reads_need_remote_write; /* as on iWARP */
     bool skips_completions; /* honours DAPL_DTO_UNREPORTED; otherwise the core never sets it */
     uint64_t wait_spin;     /* ns for which dat_evd_wait polls before it sleeps */
 };
@@ -33,6 +36,7 @@ struct dapl_ia {
     struct dapl_loop loop;
     struct dapl_settings settings;
     const char *name;
+    const DAT_PROVIDER *table; /* what its objects dispatch through */
 
     /* Filled by dapl_cm_open, and constant after it. */
     struct dapl_cm *cm;         /* the connection manager's own */
@@ -47,7 +51,7 @@ struct dapl_ia {
     struct dapl_list objects[DAPL_KINDS];
     struct dapl_map service_points; /* by qualifier */
     struct dapl_lock key_lock;      /* a leaf */
-    struct dapl_map remote_keys;    /* the LMR behind each rmr_context */
+    struct dapl_map remote_keys;    /* the LMR or RMR behind each rmr_context */
     struct dapl_evd *discard_evd;   /* stands in for an EP's NULL DTO EVD */
     struct dapl_evd *async_evd;     /* see async.c */
     struct dapl_list async_link;

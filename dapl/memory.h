@@ -42,8 +42,11 @@ struct dapl_rmr {
     struct dapl_pz *pz;
     DAT_RMR_SCOPE scope; /* PZ, or EP: reachable through one EP only, and open to invalidation */
     struct dapl_binding binding; /* as of the last bind that was posted */
-    struct dapl_ep *ep;          /* the EP of that bind, if the scope is EP */
+    struct dapl_map superseded;  /* LMRs of earlier bindings, held until that bind succeeds */
+    struct dapl_ep *ep; /* of that bind: until it succeeds or, if the scope is EP, for good */
     struct dapl_list ep_link;
+    uint64_t bind_end;
+    atomic_bool invalidated; /* by the peer, since the IA's lock was last held */
 };
 
 #endif

@@ -70,11 +70,31 @@ void dapl_object_retire(struct dapl_object *object);
 /* Returns an object that is retired, or was never published, to its slab. */
 void dapl_object_recycle(struct dapl_object *object, enum dapl_kind kind);
 
+/* Ends a create: on success publishes the object and stores its handle, or else recycles it. */
+DAT_RETURN dapl_object_conclude(struct dapl_object *object, enum dapl_kind kind, DAT_RETURN status,
+                                DAT_HANDLE *handle);
+
 /* The object behind any value that a consumer may pass, or NULL. */
 void *dapl_object_from(DAT_HANDLE handle, enum dapl_kind kind);
 /* The same, if it also belongs to this IA. */
 void *dapl_object_in(const struct dapl_ia *ia, DAT_HANDLE handle, enum dapl_kind kind);
 /* The same, with its IA locked unless the result is NULL. */
 void *dapl_object_enter(DAT_HANDLE handle, enum dapl_kind kind);
+
+/* The same, with its own lock held instead. */
+void *dapl_object_lock(DAT_HANDLE handle, enum dapl_kind kind);
+
+static inline DAT_RETURN dapl_object_unlock(struct dapl_object *object, DAT_RETURN result)
+{
+    dapl_unlock(&object->lock);
+    return result;
+}
+
+/* The whole of a dat_*_free that no state forbids. */
+DAT_RETURN dapl_object_free(DAT_HANDLE handle, enum dapl_kind kind,
+                            void (*destroy)(struct dapl_object *));
+
+/* The DAT_INVALID_HANDLE result that names this kind. */
+DAT_RETURN dapl_bad_handle(enum dapl_kind kind);
 
 #endif

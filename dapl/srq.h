@@ -20,6 +20,7 @@ struct dapl_srq {
 
     struct dapl_list eps;
     struct dapl_task low_task;
+    bool low_is_armed;
 };
 
 /* For transports: fewer buffers are left than the armed mark. Safe under any lock. */

@@ -46,8 +46,9 @@ void dapl_tp_cq_arm(struct dapl_evd *evd, bool solicited_only);
 void dapl_tp_cq_acknowledge(struct dapl_evd *evd);
 
 /*
- * Makes a QP from ep->attr, its PZ, EVDs, SRQ and queues, with room for one request more than
- * max_request_dtos. A datagram QP is ready at once. The core stores the result in ep->qp.
+ * Makes a QP from ep->attr, its PZ, EVDs, SRQ and queues, with room for DAPL_MARKER_SLOTS
+ * requests beyond max_request_dtos. A datagram QP is ready at once. The core stores the result in
+ * ep->qp.
  */
 DAT_RETURN dapl_tp_qp_create(struct dapl_ep *ep, struct dapl_qp **qp);
 /*

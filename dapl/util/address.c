@@ -109,12 +109,12 @@ static bool find_on_interface(const char *name, union dapl_address *address)
 /* Stock dat.conf files name many absent interfaces, and probing them must not wait for DNS. */
 static bool looks_like_interface(const char *name)
 {
-    static const char *const stems[] = {"ib", "eth", "bond", "mic", "scif"};
+    static const char *const stems[] = {"ib",  "ibp", "ibs",  "eth", "eno",
+                                        "enp", "ens", "bond", "mic", "scif"};
     for (size_t i = 0; i < DAPL_COUNT_OF(stems); i++) {
-        if (strncmp(name, stems[i], strlen(stems[i])) != 0)
-            continue;
-        const char *unit = name + strlen(stems[i]);
-        return isdigit((unsigned char)*unit) && !unit[strspn(unit, "0123456789.:")];
+        const size_t length = strlen(stems[i]);
+        if (strncmp(name, stems[i], length) == 0 && isdigit((unsigned char)name[length]))
+            return !name[length + strspn(name + length, "0123456789.:dfnps")];
     }
     return false;
 }
@@ -125,9 +125,11 @@ bool dapl_address_find_local(const char *name, union dapl_address *address)
     if (if_nametoindex(name))
         return find_on_interface(name, address);
 
-    const struct addrinfo hints = {.ai_socktype = SOCK_STREAM};
+    const bool is_no_host = looks_like_interface(name) || strchr(name, ':');
+    const struct addrinfo hints = {.ai_socktype = SOCK_STREAM,
+                                   .ai_flags = is_no_host ? AI_NUMERICHOST : 0};
     struct addrinfo *all;
-    if (!looks_like_interface(name) && getaddrinfo(name, NULL, &hints, &all) == 0) {
+    if (getaddrinfo(name, NULL, &hints, &all) == 0) {
         for (const struct addrinfo *entry = all; entry; entry = entry->ai_next)
             keep_better(address, entry->ai_addr);
         freeaddrinfo(all);

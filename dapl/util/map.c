@@ -38,10 +38,15 @@ void *dapl_map_get(const struct dapl_map *map, uint64_t key)
     return map->count ? probe(map, key)->value : NULL;
 }
 
+bool dapl_map_reserve(struct dapl_map *map)
+{
+    return map->count * 2 < map->capacity || grow(map);
+}
+
 bool dapl_map_put(struct dapl_map *map, uint64_t key, void *value)
 {
     if (!dapl_map_get(map, key)) {
-        if (map->count * 2 >= map->capacity && !grow(map))
+        if (!dapl_map_reserve(map))
             return false;
         map->count++;
     }

@@ -19,6 +19,8 @@ struct dapl_map {
 void *dapl_map_get(const struct dapl_map *map, uint64_t key);
 /* Adds or replaces. False if out of memory, which cannot happen straight after a removal. */
 bool dapl_map_put(struct dapl_map *map, uint64_t key, void *value);
+/* Makes sure that the next put cannot fail. */
+bool dapl_map_reserve(struct dapl_map *map);
 void dapl_map_remove(struct dapl_map *map, uint64_t key);
 void dapl_map_clear(struct dapl_map *map);
 

@@ -31,7 +31,6 @@ struct dapl_qp {
     struct ibv_qp *verbs; /* in INIT until the CM connects it; a datagram QP is in RTS */
     uint32_t max_inline;
     bool last_wqe_reached;
-    bool probing;
 };
 
 /*

@@ -1,0 +1,133 @@
+/* Turning a completion into an event, in every case but the plain success of ep.h. */
+#include <inttypes.h>
+
+#include "dapl/core.h"
+#include "dapl/util/log.h"
+
+struct description {
+    int operation;
+    int extension;                    /* a DAT_IB_EXT_TYPE, or PLAIN */
+    DAT_EP_COUNTERS arrivals_counter; /* followed by that of their bytes */
+};
+
+enum { PLAIN = -1 };
+
+static struct description describe(const struct dapl_ep *ep, enum dapl_op op,
+                                   enum dapl_arrival arrival)
+{
+    switch (op) {
+    case DAPL_OP_RECEIVE:
+        if (ep->datagram)
+            return (struct description){DAT_IB_DTO_RECV_UD, DAT_IB_UD_RECV, DCNT_EP_RECV_UD};
+        if (arrival == DAPL_ARRIVED_IMMEDIATE)
+            return (struct description){DAT_IB_DTO_RECV_IMMED, DAT_IB_RDMA_WRITE_IMMED_DATA,
+                                        DCNT_EP_RECV_RDMA_IMM};
+        return (struct description){arrival == DAPL_ARRIVED_INVALIDATING
+                                        ? DAT_DTO_RECEIVE_WITH_INVALIDATE
+                                        : DAT_DTO_RECEIVE,
+                                    PLAIN, DCNT_EP_RECV};
+    case DAPL_OP_SEND_INVALIDATE:
+        return (struct description){.operation = DAT_DTO_SEND, .extension = PLAIN};
+    case DAPL_OP_WRITE_IMMEDIATE:
+        return (struct description){.operation = DAT_IB_DTO_RDMA_WRITE_IMMED,
+                                    .extension = DAT_IB_RDMA_WRITE_IMMED};
+    case DAPL_OP_FETCH_ADD:
+        return (struct description){.operation = DAT_IB_DTO_FETCH_ADD,
+                                    .extension = DAT_IB_FETCH_AND_ADD};
+    case DAPL_OP_COMPARE_SWAP:
+        return (struct description){.operation = DAT_IB_DTO_CMP_SWAP,
+                                    .extension = DAT_IB_CMP_AND_SWAP};
+    case DAPL_OP_SEND_DATAGRAM:
+        return (struct description){.operation = DAT_IB_DTO_SEND_UD, .extension = DAT_IB_UD_SEND};
+    default:
+        return (struct description){.operation = (int)op, .extension = PLAIN};
+    }
+}
+
+static void fill(struct dapl_ep *ep, const struct dapl_dto *dto, const struct dapl_outcome *outcome,
+                 DAT_EVENT *event)
+{
+    if (dto->op == DAPL_OP_BIND) {
+        event->event_number = DAT_RMR_BIND_COMPLETION_EVENT;
+        event->event_data.rmr_completion_event_data =
+            (DAT_RMR_BIND_COMPLETION_EVENT_DATA){dto->rmr, dto->cookie, outcome->status};
+        return;
+    }
+    const bool succeeded = outcome->status == DAT_DTO_SUCCESS;
+    const bool arrived = succeeded && dto->op == DAPL_OP_RECEIVE;
+    const struct description what =
+        describe(ep, dto->op, arrived ? outcome->arrival : DAPL_ARRIVED_PLAIN);
+    const uint32_t length = arrived ? outcome->length : dto->length;
+
+    dapl_dto_describe(dto, ep, succeeded ? length : 0, event);
+    DAT_DTO_COMPLETION_EVENT_DATA *data = &event->event_data.dto_completion_event_data;
+    data->status = outcome->status;
+    data->operation = (DAT_DTOS)what.operation;
+    if (what.operation == DAT_DTO_RECEIVE_WITH_INVALIDATE) {
+        data->rmr_context = outcome->value;
+        dapl_rmr_note_invalidation(ep->object.ia, outcome->value);
+    }
+    if (what.extension != PLAIN) {
+        event->event_number = (DAT_EVENT_NUMBER)DAT_IB_DTO_EVENT;
+        dapl_event_extend(event, &(DAT_IB_EXTENSION_EVENT_DATA){
+                                     .type = (DAT_IB_EXT_TYPE)what.extension,
+                                     .status = succeeded ? DAT_OP_SUCCESS : DAT_IB_OP_ERR,
+                                     .val.immed.data = arrived ? outcome->value : 0});
+    }
+    if (arrived) {
+        ep->counters[what.arrivals_counter]++;
+        ep->counters[what.arrivals_counter + 1] += length;
+    }
+}
+
+void dapl_dto_describe_flush(struct dapl_ep *ep, enum dapl_op op, DAT_DTO_COOKIE cookie,
+                             DAT_EVENT *event)
+{
+    fill(ep, &(struct dapl_dto){.cookie = cookie, .op = op},
+         &(struct dapl_outcome){.status = DAT_DTO_ERR_FLUSHED}, event);
+}
+
+static DAPL_COLD void note_failure(struct dapl_ep *ep, const struct dapl_dto *dto,
+                                   DAT_DTO_COMPLETION_STATUS status)
+{
+    if (dto->op != DAPL_OP_RECEIVE && !ep->first_failed_end)
+        ep->first_failed_end = dto->end;
+    if (status != DAT_DTO_ERR_FLUSHED)
+        dapl_trace(DAPL_LOG_WARNING | DAPL_LOG_EP,
+                   "%s ep %" PRIu64 ": a %s of %" PRIu32 " bytes failed with DTO status %d",
+                   ep->object.ia->name, ep->number,
+                   dto->op == DAPL_OP_RECEIVE ? "receive" : "request", dto->length, status);
+    /* Once the core has stopped the QP, failures are what it expects. */
+    if (!ep->stopped)
+        dapl_ep_signal(ep,
+                       status == DAT_DTO_ERR_FLUSHED ? DAPL_SIGNAL_FLUSHED : DAPL_SIGNAL_FAILED);
+}
+
+DAPL_NOINLINE enum dapl_yield
+dapl_dto_complete(struct dapl_dto *dto, const struct dapl_outcome *outcome, DAT_EVENT *event)
+{
+    const uint32_t flags = dto->flags;
+    struct dapl_ep *ep = flags & DAPL_DTO_SHARED ? outcome->taker : dto->ep;
+    const bool succeeded = outcome->status == DAT_DTO_SUCCESS;
+    const bool is_hidden =
+        (flags & DAPL_DTO_MARKER) || (succeeded && (flags & DAPL_DTO_SUPPRESSED));
+    if (!is_hidden)
+        fill(ep, dto, outcome, event);
+    if (!succeeded)
+        note_failure(ep, dto, outcome->status);
+
+    if (flags & DAPL_DTO_SHARED) {
+        event->evd_handle = ep;
+        dapl_watermark_check(ep, ep->held + 1);
+        dapl_srq_give_back(ep->srq, dto);
+    } else {
+        struct dapl_queue *queue = dto->op == DAPL_OP_RECEIVE ? &ep->receives : &ep->requests;
+        atomic_store_explicit(&queue->head, dto->end, memory_order_release);
+    }
+    if (flags & DAPL_DTO_LAST)
+        dapl_ep_signal(ep, DAPL_SIGNAL_PROGRESS);
+
+    if (is_hidden)
+        return DAPL_YIELD_NOTHING;
+    return succeeded && (flags & DAPL_DTO_QUIET) ? DAPL_YIELD_QUIET_EVENT : DAPL_YIELD_EVENT;
+}

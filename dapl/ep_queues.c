@@ -1,0 +1,243 @@
+/* An endpoint's QP and shadow queues, off the data path: making, awaiting and flushing them. */
+#include "dapl/core.h"
+#include "dapl/util/inject.h"
+
+static bool make_queue(struct dapl_ep *ep, struct dapl_queue *queue, uint64_t depth)
+{
+    uint64_t size = 1;
+    while (size < depth)
+        size *= 2;
+    *queue =
+        (struct dapl_queue){.slots = dapl_calloc(size, sizeof(*queue->slots)), .mask = size - 1};
+    for (uint32_t i = 0; queue->slots && i < size; i++)
+        queue->slots[i] = (struct dapl_dto){.ep = ep, .index = i};
+    return queue->slots != NULL;
+}
+
+bool dapl_ep_make_queues(struct dapl_ep *ep, const DAT_EP_ATTR *attr, struct dapl_queue *requests,
+                         struct dapl_queue *receives)
+{
+    if (!make_queue(ep, requests, attr->max_request_dtos + DAPL_MARKER_SLOTS))
+        return false;
+    if (make_queue(ep, receives, attr->max_recv_dtos))
+        return true;
+    free(requests->slots);
+    return false;
+}
+
+static void set_qp(struct dapl_ep *ep, struct dapl_qp *qp)
+{
+    dapl_lock(&ep->object.lock);
+    ep->qp = qp;
+    ep->stopped = !qp;
+    dapl_ep_open_gates(ep);
+    dapl_unlock(&ep->object.lock);
+}
+
+DAT_RETURN dapl_ep_ensure_qp(struct dapl_ep *ep)
+{
+    if (ep->qp)
+        return DAT_SUCCESS;
+    if (ep->object.ia->failed)
+        return DAPL_NO_DEVICE_RESOURCE;
+    struct dapl_qp *qp;
+    const DAT_RETURN status = dapl_tp_qp_create(ep, &qp);
+    if (status == DAT_SUCCESS) {
+        ep->marker_end = ep->awaited_end = ep->first_failed_end = 0;
+        set_qp(ep, qp);
+    }
+    return status;
+}
+
+static void lock_evds(struct dapl_ep *ep)
+{
+    const bool receives_first = (uintptr_t)ep->receive_evd < (uintptr_t)ep->request_evd;
+    dapl_lock(&(receives_first ? ep->receive_evd : ep->request_evd)->object.lock);
+    if (ep->receive_evd != ep->request_evd)
+        dapl_lock(&(receives_first ? ep->request_evd : ep->receive_evd)->object.lock);
+}
+
+static void unlock_evds(struct dapl_ep *ep)
+{
+    dapl_unlock(&ep->receive_evd->object.lock);
+    if (ep->receive_evd != ep->request_evd)
+        dapl_unlock(&ep->request_evd->object.lock);
+}
+
+static void reap_evds(struct dapl_ep *ep)
+{
+    dapl_evd_reap(ep->request_evd);
+    if (ep->receive_evd != ep->request_evd)
+        dapl_evd_reap(ep->receive_evd);
+}
+
+void dapl_ep_collect(struct dapl_ep *ep)
+{
+    lock_evds(ep);
+    reap_evds(ep);
+    unlock_evds(ep);
+}
+
+void dapl_ep_stop_qp(struct dapl_ep *ep)
+{
+    dapl_lock(&ep->object.lock);
+    const bool was_running = ep->qp && !ep->stopped;
+    ep->stopped = true;
+    dapl_ep_open_gates(ep);
+    dapl_unlock(&ep->object.lock);
+    if (was_running)
+        dapl_tp_qp_error(ep);
+}
+
+void dapl_ep_drop_qp(struct dapl_ep *ep)
+{
+    if (!ep->qp)
+        return;
+    /* An RC QP that never connected has nothing to stop. */
+    if (ep->datagram)
+        dapl_ep_stop_qp(ep);
+    dapl_rmr_leave_ep(ep);
+    dapl_evd_watch(ep->request_evd, &ep->watching_requests, false);
+
+    /* No completion may outlive the QP, since each points at its shadow. */
+    lock_evds(ep);
+    reap_evds(ep);
+    dapl_tp_qp_destroy(ep);
+    set_qp(ep, NULL);
+    reap_evds(ep);
+    unlock_evds(ep);
+    ep->signals = 0;
+}
+
+static void flush_queue(struct dapl_queue *queue, struct dapl_evd *evd)
+{
+    const struct dapl_outcome flushed = {.status = DAT_DTO_ERR_FLUSHED};
+    while (dapl_queue_outstanding(queue)) {
+        DAT_EVENT event = {0};
+        const enum dapl_yield yield =
+            dapl_dto_complete(&queue->slots[queue->head & queue->mask], &flushed, &event);
+        if (yield != DAPL_YIELD_NOTHING)
+            dapl_evd_push(evd, &event, yield);
+    }
+}
+
+void dapl_ep_flush_queues(struct dapl_ep *ep)
+{
+    lock_evds(ep);
+    flush_queue(&ep->requests, ep->request_evd);
+    flush_queue(&ep->receives, ep->receive_evd);
+    unlock_evds(ep);
+    free(ep->early_segments);
+    ep->early_segments = NULL;
+}
+
+bool dapl_ep_has_unreported_requests(struct dapl_ep *ep)
+{
+    if (!ep->object.ia->can.skips_completions)
+        return false;
+    bool found = false;
+    dapl_lock(&ep->request_evd->object.lock);
+    dapl_lock(&ep->object.lock);
+    for (uint64_t i = ep->requests.head; i < ep->requests.tail && !found; i++)
+        found = ep->requests.slots[i & ep->requests.mask].flags & DAPL_DTO_UNREPORTED;
+    dapl_unlock(&ep->object.lock);
+    dapl_unlock(&ep->request_evd->object.lock);
+    return found;
+}
+
+/* Has the EP's lock. */
+static void post_marker(struct dapl_ep *ep)
+{
+    struct dapl_dto *dto =
+        dapl_queue_stage(&ep->requests, DAPL_OP_WRITE, (DAT_DTO_COOKIE){0}, 0, DAPL_DTO_MARKER);
+    if (dapl_tp_post_request(ep, dto, &(struct dapl_request){.op = DAPL_OP_WRITE}) == 0)
+        ep->marker_end = ++ep->requests.tail;
+    else
+        dapl_ep_signal(ep, DAPL_SIGNAL_FAILED);
+}
+
+static void await(struct dapl_ep *ep, bool even_if_idle)
+{
+    struct dapl_queue *queue = &ep->requests;
+    dapl_lock(&ep->request_evd->object.lock);
+    dapl_lock(&ep->object.lock);
+    if (dapl_queue_outstanding(queue)
+            ? queue->slots[(queue->tail - 1) & queue->mask].flags & DAPL_DTO_UNREPORTED
+            : even_if_idle)
+        post_marker(ep);
+    const bool busy = dapl_queue_outstanding(queue) > 0;
+    if (busy)
+        queue->slots[(queue->tail - 1) & queue->mask].flags |= DAPL_DTO_LAST;
+    ep->awaited_end = queue->tail;
+    dapl_unlock(&ep->object.lock);
+    dapl_unlock(&ep->request_evd->object.lock);
+    dapl_evd_watch(ep->request_evd, &ep->watching_requests, busy);
+}
+
+void dapl_ep_await_requests(struct dapl_ep *ep)
+{
+    await(ep, false);
+}
+
+static void check_on_requests(struct dapl_ep *ep, bool even_if_idle)
+{
+    /* One at a time, which leaves the other marker slot for the close. */
+    if (ep->state == DAPL_EP_CONNECTED && !ep->datagram && ep->requests.head >= ep->awaited_end)
+        await(ep, even_if_idle);
+}
+
+void dapl_ep_probe(struct dapl_ep *ep)
+{
+    check_on_requests(ep, true);
+}
+
+void dapl_ep_chase_requests(struct dapl_ep *ep)
+{
+    if (dapl_ep_has_unreported_requests(ep))
+        check_on_requests(ep, false);
+}
+
+static DAT_LMR_TRIPLET *early_segments_of(const struct dapl_ep *ep, const struct dapl_dto *dto)
+{
+    return &ep->early_segments[dto->index * ep->attr.max_recv_iov];
+}
+
+DAT_RETURN dapl_ep_hold_receive(struct dapl_ep *ep, struct dapl_dto *dto,
+                                const struct dapl_request *request)
+{
+    if (!ep->early_segments)
+        ep->early_segments =
+            dapl_calloc((ep->receives.mask + 1) * ep->attr.max_recv_iov, sizeof(DAT_LMR_TRIPLET));
+    if (!ep->early_segments)
+        return DAPL_NO_MEMORY;
+    DAT_LMR_TRIPLET *copy = early_segments_of(ep, dto);
+    for (int i = 0; i < request->segment_count; i++)
+        if (request->segments[i].segment_length)
+            *copy++ = request->segments[i];
+    return DAT_SUCCESS;
+}
+
+struct dapl_request dapl_ep_held_receive(const struct dapl_ep *ep, const struct dapl_dto *dto)
+{
+    struct dapl_request request = {.op = DAPL_OP_RECEIVE, .segments = early_segments_of(ep, dto)};
+    while (request.segment_count < ep->attr.max_recv_iov &&
+           request.segments[request.segment_count].segment_length)
+        request.segment_count++;
+    return request;
+}
+
+void dapl_ep_release_receives(struct dapl_ep *ep)
+{
+    dapl_lock(&ep->object.lock);
+    for (uint64_t i = ep->receives.head; i < ep->receives.tail; i++) {
+        struct dapl_dto *dto = &ep->receives.slots[i & ep->receives.mask];
+        const struct dapl_request request = dapl_ep_held_receive(ep, dto);
+        if (dapl_tp_post_receive(ep, dto, &request) != 0) {
+            dapl_ep_signal(ep, DAPL_SIGNAL_FAILED);
+            break;
+        }
+    }
+    dapl_unlock(&ep->object.lock);
+    free(ep->early_segments);
+    ep->early_segments = NULL;
+}

@@ -1,0 +1,319 @@
+/* The life cycle and settings of an EVD. Its events are in evd_ring.c and evd_take.c. */
+#include <unistd.h>
+
+#include "dapl/core.h"
+#include "dapl/util/inject.h"
+
+#define COMPLETION_STREAMS (DAT_EVD_DTO_FLAG | DAT_EVD_RMR_BIND_FLAG)
+#define ALL_STREAMS (DAT_EVD_DEFAULT_FLAG | DAT_EVD_SOFTWARE_FLAG | DAT_EVD_EXTENSION_BASE)
+
+/* A ring starts at its length, within these bounds, so that most never have to grow. */
+enum { SMALLEST_RING = 8, LARGEST_FIRST_RING = 1024 };
+
+static void arm_and_reap(struct dapl_evd *evd)
+{
+    dapl_tp_cq_arm(evd, dapl_evd_wants_solicited_only(evd));
+    dapl_evd_reap(evd);
+}
+
+static void cq_ready(struct dapl_watch *watch, uint32_t events)
+{
+    (void)events;
+    struct dapl_evd *evd = dapl_container_of(watch, struct dapl_evd, watch);
+    dapl_lock(&evd->object.lock);
+    if (evd->watched) {
+        evd->counters[DCNT_EVD_DTO_CALLBACK]++;
+        dapl_tp_cq_acknowledge(evd);
+        arm_and_reap(evd);
+    }
+    dapl_unlock(&evd->object.lock);
+    /* A removed device's descriptor is ready for ever. */
+    if (evd->object.ia->failed)
+        dapl_watch_remove(&evd->object.ia->loop, watch);
+}
+
+/* Has both locks. */
+static void rewatch(struct dapl_evd *evd)
+{
+    const bool wanted = evd->cq && (evd->watchers || (evd->cno && evd->enabled));
+    if (wanted != evd->watched)
+        dapl_watch_change(&evd->object.ia->loop, &evd->watch, wanted ? EPOLLIN : EPOLLET);
+    evd->watched = wanted;
+    if (wanted)
+        arm_and_reap(evd);
+}
+
+void dapl_evd_watch(struct dapl_evd *evd, bool *watching, bool wanted)
+{
+    if (*watching == wanted)
+        return;
+    *watching = wanted;
+    dapl_lock(&evd->object.lock);
+    evd->watchers += wanted ? 1 : -1;
+    rewatch(evd);
+    dapl_unlock(&evd->object.lock);
+}
+
+void dapl_evd_account(struct dapl_evd *evd, int streams, int solicited_streams, int64_t depth)
+{
+    dapl_lock(&evd->object.lock);
+    const bool was_solicited_only = dapl_evd_wants_solicited_only(evd);
+    evd->streams += streams;
+    evd->solicited_streams += solicited_streams;
+    evd->depth += depth;
+    if (depth > 0)
+        dapl_tp_cq_reserve(evd, evd->depth);
+    if (was_solicited_only && !dapl_evd_wants_solicited_only(evd) && (evd->watched || evd->waiter))
+        arm_and_reap(evd);
+    dapl_unlock(&evd->object.lock);
+}
+
+static void report_overflow(struct dapl_task *task)
+{
+    struct dapl_evd *evd = dapl_container_of(task, struct dapl_evd, overflow_task);
+    dapl_async_post(evd->object.ia, DAT_ASYNC_ERROR_EVD_OVERFLOW, evd, DAT_EVD_OVERFLOW_ERROR);
+}
+
+void dapl_evd_fail(struct dapl_evd *evd)
+{
+    struct dapl_ia *ia = evd->object.ia;
+    if (evd->cq_failed)
+        return;
+    evd->cq_failed = true;
+    dapl_count(ia, DCNT_IA_ASYNC_CQ_ERROR);
+    report_overflow(&evd->overflow_task);
+    /* Completions are lost, and only flushing can account for their operations. */
+    dapl_list_each (struct dapl_ep, ep, &ia->objects[DAPL_KIND_EP], object.link)
+        if (ep->qp && (ep->receive_evd == evd || ep->request_evd == evd))
+            dapl_ep_signal(ep, DAPL_SIGNAL_FAILED);
+}
+
+static DAT_RETURN create_cq(struct dapl_evd *evd)
+{
+    const DAT_RETURN status = dapl_tp_cq_create(evd, evd->length);
+    if (status != DAT_SUCCESS)
+        return status;
+    /* It waits for nothing yet. Adding it now means that closing an EP cannot fail to. */
+    if (dapl_watch_add(&evd->object.ia->loop, &evd->watch, dapl_tp_cq_fd(evd), EPOLLET) != 0) {
+        dapl_tp_cq_destroy(evd);
+        return DAPL_NO_MEMORY;
+    }
+    evd->detours = 0;
+    return DAT_SUCCESS;
+}
+
+DAT_RETURN dapl_evd_new(struct dapl_ia *ia, DAT_COUNT length, DAT_EVD_FLAGS flags,
+                        struct dapl_evd **result)
+{
+    struct dapl_evd *evd = dapl_object_new(ia, DAPL_KIND_EVD, sizeof(*evd));
+    if (!evd)
+        return DAPL_NO_MEMORY;
+    evd->length = (uint32_t)length;
+    evd->flags = flags;
+    evd->enabled = evd->waitable = true;
+    evd->detours = DAPL_DETOUR_NO_CQ;
+    evd->wake_fd = -1;
+    evd->watch.ready = cq_ready;
+    evd->overflow_task.run = report_overflow;
+
+    dapl_lock(&evd->object.lock);
+    DAT_RETURN status =
+        dapl_evd_reserve(evd, DAPL_MAX(SMALLEST_RING, DAPL_MIN(length, LARGEST_FIRST_RING)))
+            ? DAT_SUCCESS
+            : DAPL_NO_MEMORY;
+    if (status == DAT_SUCCESS && (flags & COMPLETION_STREAMS))
+        status = create_cq(evd);
+    dapl_unlock(&evd->object.lock);
+    if (status != DAT_SUCCESS) {
+        dapl_evd_release(evd);
+        return status;
+    }
+    dapl_object_publish(&evd->object, DAPL_KIND_EVD);
+    *result = evd;
+    return DAT_SUCCESS;
+}
+
+struct dapl_evd *dapl_evd_for(const struct dapl_ia *ia, DAT_EVD_HANDLE handle,
+                              DAT_EVD_FLAGS streams)
+{
+    struct dapl_evd *evd = dapl_object_in(ia, handle, DAPL_KIND_EVD);
+    return evd && (evd->flags & streams) ? evd : NULL;
+}
+
+static void set_cno(struct dapl_evd *evd, struct dapl_cno *cno)
+{
+    dapl_lock(&evd->object.lock);
+    if (cno != evd->cno) {
+        dapl_cno_detach(evd);
+        if (cno)
+            dapl_cno_attach(cno, evd);
+        rewatch(evd);
+    }
+    dapl_unlock(&evd->object.lock);
+}
+
+DAT_RETURN dapl_evd_create(DAT_IA_HANDLE ia_handle, DAT_COUNT length, DAT_CNO_HANDLE cno,
+                           DAT_EVD_FLAGS flags, DAT_EVD_HANDLE *handle)
+{
+    struct dapl_ia *ia = dapl_object_enter(ia_handle, DAPL_KIND_IA);
+    if (!ia)
+        return DAPL_BAD_HANDLE(IA);
+    if (length < 1 || length > ia->attr.max_evd_qlen)
+        return dapl_ia_leave(ia, DAPL_BAD_ARGUMENT(2));
+    if (cno && !dapl_object_in(ia, cno, DAPL_KIND_CNO))
+        return dapl_ia_leave(ia, DAPL_BAD_HANDLE(CNO));
+    if (!flags || (flags & ~ALL_STREAMS))
+        return dapl_ia_leave(ia, DAPL_BAD_ARGUMENT(4));
+    if (!handle)
+        return dapl_ia_leave(ia, DAPL_BAD_ARGUMENT(5));
+
+    struct dapl_evd *evd;
+    const DAT_RETURN status = dapl_evd_new(ia, length, flags, &evd);
+    if (status != DAT_SUCCESS)
+        return dapl_ia_leave(ia, status);
+    set_cno(evd, cno);
+    if (flags & DAT_EVD_ASYNC_FLAG)
+        dapl_async_adopt(evd);
+    *handle = evd;
+    return dapl_ia_leave(ia, DAT_SUCCESS);
+}
+
+DAT_RETURN dapl_evd_modify_cno(DAT_EVD_HANDLE handle, DAT_CNO_HANDLE cno)
+{
+    struct dapl_evd *evd = dapl_object_enter(handle, DAPL_KIND_EVD);
+    if (!evd)
+        return dapl_bad_handle(DAPL_KIND_EVD);
+    if (cno && !dapl_object_in(evd->object.ia, cno, DAPL_KIND_CNO))
+        return dapl_ia_leave(evd->object.ia, DAPL_BAD_HANDLE(CNO));
+    set_cno(evd, cno);
+    return dapl_ia_leave(evd->object.ia, DAT_SUCCESS);
+}
+
+static DAT_RETURN set_enabled(DAT_EVD_HANDLE handle, bool enabled)
+{
+    struct dapl_evd *evd = dapl_object_enter(handle, DAPL_KIND_EVD);
+    if (!evd)
+        return dapl_bad_handle(DAPL_KIND_EVD);
+    dapl_lock(&evd->object.lock);
+    evd->enabled = enabled;
+    rewatch(evd);
+    dapl_unlock(&evd->object.lock);
+    return dapl_ia_leave(evd->object.ia, DAT_SUCCESS);
+}
+
+DAT_RETURN dapl_evd_enable(DAT_EVD_HANDLE handle)
+{
+    return set_enabled(handle, true);
+}
+
+DAT_RETURN dapl_evd_disable(DAT_EVD_HANDLE handle)
+{
+    return set_enabled(handle, false);
+}
+
+static DAT_RETURN set_waitable(DAT_EVD_HANDLE handle, bool waitable)
+{
+    struct dapl_evd *evd = dapl_object_lock(handle, DAPL_KIND_EVD);
+    if (!evd)
+        return dapl_bad_handle(DAPL_KIND_EVD);
+    evd->waitable = waitable;
+    if (!waitable) {
+        evd->evicted = true;
+        dapl_evd_wake(evd);
+    }
+    return dapl_object_unlock(&evd->object, DAT_SUCCESS);
+}
+
+DAT_RETURN dapl_evd_set_unwaitable(DAT_EVD_HANDLE handle)
+{
+    return set_waitable(handle, false);
+}
+
+DAT_RETURN dapl_evd_clear_unwaitable(DAT_EVD_HANDLE handle)
+{
+    return set_waitable(handle, true);
+}
+
+DAT_RETURN dapl_evd_query(DAT_EVD_HANDLE handle, DAT_EVD_PARAM_MASK mask, DAT_EVD_PARAM *param)
+{
+    (void)mask;
+    struct dapl_evd *evd = dapl_object_from(handle, DAPL_KIND_EVD);
+    DAT_IA_HANDLE ia = evd ? dapl_ia_handle(evd->object.ia) : NULL;
+    if (!evd || !dapl_object_lock(handle, DAPL_KIND_EVD))
+        return dapl_bad_handle(DAPL_KIND_EVD);
+    if (!param)
+        return dapl_object_unlock(&evd->object, DAPL_BAD_ARGUMENT(3));
+    *param = (DAT_EVD_PARAM){
+        .ia_handle = ia,
+        .evd_qlen = (DAT_COUNT)evd->length,
+        .evd_state = (evd->enabled ? DAT_EVD_STATE_ENABLED : DAT_EVD_STATE_DISABLED) |
+                     (evd->waitable ? DAT_EVD_STATE_WAITABLE : DAT_EVD_STATE_UNWAITABLE),
+        .cno_handle = evd->cno,
+        .evd_flags = evd->flags,
+    };
+    return dapl_object_unlock(&evd->object, DAT_SUCCESS);
+}
+
+/* The ring and the CQ are sized by need, so the length is only a promise to the consumer. */
+DAT_RETURN dapl_evd_resize(DAT_EVD_HANDLE handle, DAT_COUNT length)
+{
+    struct dapl_evd *evd = dapl_object_lock(handle, DAPL_KIND_EVD);
+    if (!evd)
+        return dapl_bad_handle(DAPL_KIND_EVD);
+    if (length < 1 || length > evd->object.ia->attr.max_evd_qlen)
+        return dapl_object_unlock(&evd->object, DAPL_BAD_ARGUMENT(2));
+    dapl_evd_reap(evd);
+    if (evd->count > (uint32_t)length)
+        return dapl_object_unlock(&evd->object, DAPL_BAD_STATE(EVD_IN_USE));
+    if (evd->waiter && evd->threshold > (uint32_t)length)
+        return dapl_object_unlock(&evd->object, DAPL_BAD_STATE(EVD_WAITER));
+    evd->length = (uint32_t)length;
+    return dapl_object_unlock(&evd->object, DAT_SUCCESS);
+}
+
+void dapl_evd_release(struct dapl_evd *evd)
+{
+    if (evd->wake_fd >= 0)
+        close(evd->wake_fd);
+    free(evd->ring);
+    dapl_object_recycle(&evd->object, DAPL_KIND_EVD);
+}
+
+void dapl_evd_destroy(struct dapl_object *object)
+{
+    struct dapl_evd *evd = (struct dapl_evd *)object;
+    struct dapl_ia *ia = object->ia;
+    dapl_object_retire(object);
+    if (evd->flags & DAT_EVD_ASYNC_FLAG)
+        dapl_async_forget(evd);
+
+    dapl_lock(&object->lock);
+    dapl_task_cancel(&ia->loop, &evd->overflow_task);
+    dapl_cno_detach(evd);
+    dapl_watch_remove(&ia->loop, &evd->watch);
+    if (evd->cq)
+        dapl_tp_cq_destroy(evd);
+    evd->cq = NULL;
+    /* A waiter has yet to wake up on this memory, so it is the one to release it. */
+    const bool has_waiter = evd->waiter != DAPL_NO_WAITER;
+    evd->destroyed = true;
+    dapl_evd_wake(evd);
+    dapl_unlock(&object->lock);
+    if (!has_waiter)
+        dapl_evd_release(evd);
+}
+
+DAT_RETURN dapl_evd_free(DAT_EVD_HANDLE handle)
+{
+    struct dapl_evd *evd = dapl_object_enter(handle, DAPL_KIND_EVD);
+    if (!evd)
+        return dapl_bad_handle(DAPL_KIND_EVD);
+    struct dapl_ia *ia = evd->object.ia;
+    if (evd->users)
+        return dapl_ia_leave(ia, DAPL_BAD_STATE(EVD_IN_USE));
+    if ((evd->flags & DAT_EVD_ASYNC_FLAG) &&
+        ((ia->owns_async_evd && dapl_async_handle(ia) == evd) || dapl_async_is_shared(evd)))
+        return dapl_ia_leave(ia, DAPL_BAD_STATE(EVD_ASYNC));
+    dapl_evd_destroy(&evd->object);
+    return dapl_ia_leave(ia, DAT_SUCCESS);
+}

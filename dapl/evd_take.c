@@ -1,0 +1,175 @@
+/*
+ * Taking events off an EVD: dat_evd_dequeue and dat_evd_wait. DAT_QUEUE_EMPTY and
+ * DAT_TIMEOUT_EXPIRED are returned bare, because programs compare them with ==.
+ */
+#include <poll.h>
+#include <sys/eventfd.h>
+
+#include "dapl/core.h"
+#include "dapl/util/futex.h"
+#include "dapl/util/inject.h"
+
+static DAPL_NOINLINE DAT_RETURN dequeue_by_detour(struct dapl_evd *evd, DAT_EVENT *event)
+{
+    if (!dapl_object_is(&evd->object, DAPL_KIND_EVD))
+        return dapl_object_unlock(&evd->object, dapl_bad_handle(DAPL_KIND_EVD));
+    if (!event)
+        return dapl_object_unlock(&evd->object, DAPL_BAD_ARGUMENT(2));
+    if (evd->waiter)
+        return dapl_object_unlock(&evd->object, DAPL_BAD_STATE(EVD_WAITER));
+    if (evd->count == 0) {
+        evd->found_empty++;
+        return dapl_object_unlock(&evd->object, DAT_QUEUE_EMPTY);
+    }
+    evd->popped++;
+    dapl_evd_pop(evd, event);
+    return dapl_object_unlock(&evd->object, DAT_SUCCESS);
+}
+
+/* libdat2 has dispatched through the handle, so it is an object of ours, if of any kind. */
+DAPL_HOT DAT_RETURN dapl_evd_dequeue(DAT_EVD_HANDLE handle, DAT_EVENT *event)
+{
+    struct dapl_evd *evd = handle;
+    dapl_lock(&evd->object.lock);
+    if (unlikely(!dapl_object_is(&evd->object, DAPL_KIND_EVD) || evd->detours || !event))
+        return dequeue_by_detour(evd, event);
+    if (dapl_tp_cq_poll(evd, event) == DAPL_YIELD_NOTHING) {
+        evd->missed++;
+        return dapl_object_unlock(&evd->object, DAT_QUEUE_EMPTY);
+    }
+    evd->polled++;
+    event->evd_handle = evd;
+    return dapl_object_unlock(&evd->object, DAT_SUCCESS);
+}
+
+static bool wait_is_over(const struct dapl_evd *evd)
+{
+    return evd->destroyed || evd->evicted || (evd->notified && evd->count >= evd->threshold);
+}
+
+/* A sleep and its wake-up cost more than many a message, so a transport may ask for this first. */
+static void spin(struct dapl_evd *evd, uint64_t deadline)
+{
+    const uint64_t duration = evd->object.ia->can.wait_spin;
+    if (!evd->cq || !duration || dapl_evd_wants_solicited_only(evd))
+        return;
+    const uint64_t give_up = dapl_now() + duration;
+    while (!wait_is_over(evd) && dapl_now() < DAPL_MIN(give_up, deadline)) {
+        dapl_unlock(&evd->object.lock);
+        dapl_cpu_relax();
+        dapl_lock(&evd->object.lock);
+        dapl_evd_reap(evd);
+    }
+}
+
+static DAT_RETURN sleep_on_futex(struct dapl_evd *evd, uint64_t deadline)
+{
+    const unsigned seen = atomic_load(&evd->wake_futex);
+    evd->waiter = DAPL_WAITER_ON_FUTEX;
+    dapl_unlock(&evd->object.lock);
+    const bool undisturbed = dapl_futex_wait(&evd->wake_futex, seen, deadline);
+    dapl_lock(&evd->object.lock);
+    evd->waiter = DAPL_WAITER_AWAKE;
+    return undisturbed ? DAT_SUCCESS : DAPL_INTERRUPTED;
+}
+
+/* The waiter sleeps on the CQ itself, so that a completion costs one wake-up and not two. */
+static DAT_RETURN sleep_on_cq(struct dapl_evd *evd, uint64_t time_left, bool *cq_is_gone)
+{
+    if (evd->wake_fd < 0 &&
+        (evd->wake_fd = DAPL_TRY(-1, eventfd, 0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0)
+        return DAPL_NO_MEMORY;
+    dapl_tp_cq_arm(evd, dapl_evd_wants_solicited_only(evd));
+    dapl_evd_reap(evd);
+    if (wait_is_over(evd))
+        return DAT_SUCCESS;
+
+    struct pollfd sources[] = {{dapl_tp_cq_fd(evd), POLLIN, 0}, {evd->wake_fd, POLLIN, 0}};
+    const struct timespec timeout = dapl_timespec(time_left);
+    evd->waiter = DAPL_WAITER_IN_POLL;
+    dapl_unlock(&evd->object.lock);
+    const bool interrupted =
+        ppoll(sources, 2, time_left == DAPL_NEVER ? NULL : &timeout, NULL) < 0 && errno == EINTR;
+    dapl_lock(&evd->object.lock);
+    evd->waiter = DAPL_WAITER_AWAKE;
+
+    if (evd->wake_fd_is_set) {
+        eventfd_t ignored;
+        eventfd_read(evd->wake_fd, &ignored);
+        evd->wake_fd_is_set = false;
+    }
+    if (sources[0].revents && evd->cq) {
+        *cq_is_gone = sources[0].revents & (POLLERR | POLLHUP | POLLNVAL);
+        dapl_tp_cq_acknowledge(evd);
+        if (evd->watched)
+            dapl_tp_cq_arm(evd, dapl_evd_wants_solicited_only(evd));
+        dapl_evd_reap(evd);
+    }
+    return interrupted ? DAPL_INTERRUPTED : DAT_SUCCESS;
+}
+
+static DAT_RETURN block(struct dapl_evd *evd, DAT_TIMEOUT timeout)
+{
+    const uint64_t deadline = dapl_deadline(timeout);
+    evd->notified = evd->evicted = false;
+    evd->counters[DCNT_EVD_WAIT_BLOCKED]++;
+    spin(evd, deadline);
+
+    DAT_RETURN status = DAT_SUCCESS;
+    bool cq_is_gone = false;
+    while (!wait_is_over(evd)) {
+        if (status != DAT_SUCCESS)
+            return status;
+        const uint64_t now = deadline == DAPL_NEVER ? 0 : dapl_now();
+        if (now >= deadline) {
+            dapl_evd_reap(evd);
+            return DAT_TIMEOUT_EXPIRED;
+        }
+        status = evd->cq && !cq_is_gone ? sleep_on_cq(evd, deadline - now, &cq_is_gone)
+                                        : sleep_on_futex(evd, deadline);
+    }
+    return evd->evicted ? DAPL_BAD_STATE(EVD_UNWAITABLE) : DAT_SUCCESS;
+}
+
+static DAT_RETURN check_wait(const struct dapl_evd *evd, DAT_COUNT threshold,
+                             const DAT_EVENT *event)
+{
+    if (threshold < 1 || (uint32_t)threshold > evd->length)
+        return DAPL_BAD_ARGUMENT(3);
+    if (!event)
+        return DAPL_BAD_ARGUMENT(4);
+    if (!evd->waitable)
+        return DAPL_BAD_STATE(EVD_UNWAITABLE);
+    return evd->waiter ? DAPL_BAD_STATE(EVD_WAITER) : DAT_SUCCESS;
+}
+
+DAT_RETURN dapl_evd_wait(DAT_EVD_HANDLE handle, DAT_TIMEOUT timeout, DAT_COUNT threshold,
+                         DAT_EVENT *event, DAT_COUNT *remaining)
+{
+    struct dapl_evd *evd = dapl_object_lock(handle, DAPL_KIND_EVD);
+    if (!evd)
+        return dapl_bad_handle(DAPL_KIND_EVD);
+    DAT_RETURN status = remaining ? check_wait(evd, threshold, event) : DAPL_BAD_ARGUMENT(5);
+    if (status != DAT_SUCCESS)
+        return dapl_object_unlock(&evd->object, status);
+
+    evd->counters[DCNT_EVD_WAIT]++;
+    evd->waiter = DAPL_WAITER_AWAKE;
+    evd->detours |= DAPL_DETOUR_WAITER;
+    evd->threshold = (uint32_t)threshold;
+    dapl_evd_reap(evd);
+    if (evd->count < evd->threshold)
+        status = timeout ? block(evd, timeout) : DAT_TIMEOUT_EXPIRED;
+    evd->waiter = DAPL_NO_WAITER;
+    evd->detours &= ~(uint32_t)DAPL_DETOUR_WAITER;
+
+    if (evd->destroyed) {
+        dapl_unlock(&evd->object.lock);
+        dapl_evd_release(evd);
+        return DAPL_ERROR(DAT_ABORT, DAT_NO_SUBTYPE);
+    }
+    if (status == DAT_SUCCESS)
+        dapl_evd_pop(evd, event);
+    *remaining = (DAT_COUNT)evd->count;
+    return dapl_object_unlock(&evd->object, status);
+}

@@ -1,0 +1,180 @@
+/* Local memory regions. */
+#include <string.h>
+
+#include "dapl/core.h"
+
+bool dapl_range_contains(DAT_VADDR start, DAT_VLEN length, DAT_VADDR inner, DAT_VLEN inner_length)
+{
+    return inner >= start && inner - start <= length && inner_length <= length - (inner - start);
+}
+
+bool dapl_key_add(struct dapl_object *region, DAT_RMR_CONTEXT key)
+{
+    dapl_lock(&region->ia->key_lock);
+    const bool added = dapl_map_put(&region->ia->remote_keys, key, region);
+    dapl_unlock(&region->ia->key_lock);
+    return added;
+}
+
+void dapl_key_remove(struct dapl_object *region, DAT_RMR_CONTEXT key)
+{
+    dapl_lock(&region->ia->key_lock);
+    if (dapl_map_get(&region->ia->remote_keys, key) == region)
+        dapl_map_remove(&region->ia->remote_keys, key);
+    dapl_unlock(&region->ia->key_lock);
+}
+
+static DAT_RETURN locate(struct dapl_lmr *lmr)
+{
+    DAT_REGION_DESCRIPTION *description = &lmr->description;
+    switch (lmr->type) {
+    case DAT_MEM_TYPE_VIRTUAL:
+        lmr->address = (uintptr_t)description->for_va;
+        break;
+    case DAT_MEM_TYPE_LMR: {
+        const struct dapl_lmr *original =
+            dapl_object_in(lmr->object.ia, description->for_lmr_handle, DAPL_KIND_LMR);
+        if (!original)
+            return DAPL_BAD_HANDLE(LMR);
+        lmr->address = original->address;
+        lmr->length = original->length;
+        break;
+    }
+    case DAT_MEM_TYPE_SHARED_VIRTUAL:
+        if (!description->for_shared_memory.shared_memory_id)
+            return DAPL_BAD_ARGUMENT(3);
+        memcpy(lmr->shared_id, description->for_shared_memory.shared_memory_id,
+               sizeof(lmr->shared_id));
+        description->for_shared_memory.shared_memory_id = &lmr->shared_id;
+        lmr->address = (uintptr_t)description->for_shared_memory.virtual_address;
+        break;
+    default:
+        return DAPL_BAD_ARGUMENT(2);
+    }
+    if (lmr->length == 0)
+        return DAPL_ERROR(DAT_LENGTH_ERROR, DAT_INVALID_ARG4);
+    if (lmr->address == 0)
+        return DAPL_BAD_ARGUMENT(3);
+    return lmr->length > UINTPTR_MAX - lmr->address ? DAPL_BAD_ARGUMENT(4) : DAT_SUCCESS;
+}
+
+static DAT_RETURN enrol(struct dapl_lmr *lmr, DAT_VA_TYPE va_type)
+{
+    if (!lmr->pz)
+        return DAPL_BAD_HANDLE(PZ);
+    if (lmr->privileges & ~(DAT_MEM_PRIV_ALL_FLAG | DAPL_REMOTE_PRIVILEGES))
+        return DAPL_BAD_ARGUMENT(6);
+    if (va_type != DAT_VA_TYPE_VA)
+        return va_type == DAT_VA_TYPE_ZB ? DAPL_UNSUPPORTED : DAPL_BAD_ARGUMENT(7);
+    DAT_RETURN status = locate(lmr);
+    if (status == DAT_SUCCESS)
+        status = dapl_tp_mr_create(lmr);
+    if (status != DAT_SUCCESS)
+        return status;
+    if (lmr->remote_key && !dapl_key_add(&lmr->object, lmr->remote_key)) {
+        dapl_tp_mr_destroy(lmr);
+        return DAPL_NO_MEMORY;
+    }
+    lmr->pz->users++;
+    return DAT_SUCCESS;
+}
+
+DAT_RETURN dapl_lmr_create(DAT_IA_HANDLE ia_handle, DAT_MEM_TYPE type,
+                           DAT_REGION_DESCRIPTION description, DAT_VLEN length, DAT_PZ_HANDLE pz,
+                           DAT_MEM_PRIV_FLAGS privileges, DAT_VA_TYPE va_type,
+                           DAT_LMR_HANDLE *handle, DAT_LMR_CONTEXT *local_key,
+                           DAT_RMR_CONTEXT *remote_key, DAT_VLEN *registered_length,
+                           DAT_VADDR *registered_address)
+{
+    struct dapl_ia *ia = dapl_object_enter(ia_handle, DAPL_KIND_IA);
+    if (!ia)
+        return DAPL_BAD_HANDLE(IA);
+    if (!handle)
+        return dapl_ia_leave(ia, DAPL_BAD_ARGUMENT(8));
+    struct dapl_lmr *lmr = dapl_object_new(ia, DAPL_KIND_LMR, sizeof(*lmr));
+    if (!lmr)
+        return dapl_ia_leave(ia, DAPL_NO_MEMORY);
+    lmr->pz = dapl_object_in(ia, pz, DAPL_KIND_PZ);
+    lmr->type = type;
+    lmr->description = description;
+    lmr->length = length;
+    lmr->privileges = privileges;
+
+    const DAT_RETURN status =
+        dapl_object_conclude(&lmr->object, DAPL_KIND_LMR, enrol(lmr, va_type), handle);
+    if (status != DAT_SUCCESS)
+        return dapl_ia_leave(ia, status);
+    if (local_key)
+        *local_key = lmr->local_key;
+    if (remote_key)
+        *remote_key = lmr->remote_key;
+    if (registered_length)
+        *registered_length = lmr->length;
+    if (registered_address)
+        *registered_address = lmr->address;
+    return dapl_ia_leave(ia, DAT_SUCCESS);
+}
+
+DAT_RETURN dapl_lmr_query(DAT_LMR_HANDLE handle, DAT_LMR_PARAM_MASK mask, DAT_LMR_PARAM *param)
+{
+    (void)mask;
+    struct dapl_lmr *lmr = dapl_object_from(handle, DAPL_KIND_LMR);
+    if (!lmr)
+        return DAPL_BAD_HANDLE(LMR);
+    if (!param)
+        return DAPL_BAD_ARGUMENT(3);
+    *param = (DAT_LMR_PARAM){
+        .ia_handle = dapl_ia_handle(lmr->object.ia),
+        .mem_type = lmr->type,
+        .region_desc = lmr->description,
+        .length = lmr->length,
+        .pz_handle = lmr->pz,
+        .mem_priv = lmr->privileges,
+        .va_type = DAT_VA_TYPE_VA,
+        .lmr_context = lmr->local_key,
+        .rmr_context = lmr->remote_key,
+        .registered_size = lmr->length,
+        .registered_address = lmr->address,
+    };
+    return DAT_SUCCESS;
+}
+
+void dapl_lmr_destroy(struct dapl_object *object)
+{
+    struct dapl_lmr *lmr = (struct dapl_lmr *)object;
+    dapl_key_remove(object, lmr->remote_key);
+    dapl_object_retire(object);
+    dapl_tp_mr_destroy(lmr);
+    lmr->pz->users--;
+    dapl_object_recycle(object, DAPL_KIND_LMR);
+}
+
+DAT_RETURN dapl_lmr_free(DAT_LMR_HANDLE handle)
+{
+    struct dapl_lmr *lmr = dapl_object_enter(handle, DAPL_KIND_LMR);
+    if (!lmr)
+        return DAPL_BAD_HANDLE(LMR);
+    struct dapl_ia *ia = lmr->object.ia;
+    if (lmr->bound_rmrs)
+        dapl_list_each (struct dapl_rmr, rmr, &ia->objects[DAPL_KIND_RMR], object.link)
+            dapl_rmr_settle(rmr);
+    if (lmr->bound_rmrs)
+        return dapl_ia_leave(ia, DAPL_BAD_STATE(LMR_IN_USE));
+    dapl_lmr_destroy(&lmr->object);
+    return dapl_ia_leave(ia, DAT_SUCCESS);
+}
+
+/* Memory is coherent with every adapter that Linux drives, so there is nothing to synchronise. */
+DAT_RETURN dapl_lmr_sync_rdma_read(DAT_IA_HANDLE ia, const DAT_LMR_TRIPLET *segments,
+                                   DAT_VLEN count)
+{
+    if (!dapl_object_from(ia, DAPL_KIND_IA))
+        return DAPL_BAD_HANDLE(IA);
+    return count && !segments ? DAPL_BAD_ARGUMENT(2) : DAT_SUCCESS;
+}
+
+DAT_RETURN dapl_lmr_sync_rdma_write(DAT_IA_HANDLE ia, const DAT_LMR_TRIPLET *segments,
+                                    DAT_VLEN count)
+{
+    return dapl_lmr_sync_rdma_read(ia, segments, count);
+}
