@@ -8,7 +8,8 @@
 
 #define DAPL_ENTRY_POINTS(X)                                                                       \
     X(ia_open)                                                                                     \
-    X(ia_query) X(ia_close) X(ia_ha_related) X(set_consumer_context) X(get_consumer_context) X(    \
+    X(ia_query)                                                                                    \
+    X(ia_close) X(ia_ha_related) X(set_consumer_context) X(get_consumer_context) X(                \
         get_handle_type) X(handle_extendedop) X(cno_create) X(cno_fd_create) X(cno_modify_agent)   \
         X(cno_query) X(cno_free) X(cno_wait) X(cno_trigger) X(cr_query) X(cr_accept) X(cr_reject)  \
             X(cr_handoff) X(evd_create) X(evd_query) X(evd_modify_cno) X(evd_enable) X(            \

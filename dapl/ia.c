@@ -197,10 +197,16 @@ DAT_RETURN dapl_ia_close(DAT_IA_HANDLE handle, DAT_CLOSE_FLAGS flags)
     return DAT_SUCCESS;
 }
 
+void dapl_ia_recover(struct dapl_ia *ia)
+{
+    ia->cut_off = false;
+}
+
 void dapl_ia_fail(struct dapl_ia *ia, bool for_good, const char *why)
 {
-    if (ia->failed || ia->closing)
+    if (ia->failed || ia->closing || (ia->cut_off && !for_good))
         return;
+    ia->cut_off = true;
     ia->failed = for_good;
     dapl_error("%s: %s; its connections are broken%s", ia->name, why,
                for_good ? ", and it has to be closed" : "");

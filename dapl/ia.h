@@ -56,7 +56,7 @@ struct dapl_ia {
     struct dapl_evd *async_evd;     /* see async.c */
     struct dapl_list async_link;
     bool owns_async_evd;
-    bool injecting, closing, failed;
+    bool injecting, closing, failed, cut_off;
     uint64_t random;
     uint64_t last_ep_number;
     uint64_t counters[DCNT_IA_ALL_COUNTERS];
@@ -96,6 +96,9 @@ void dapl_ia_add_attr(struct dapl_ia *ia, const char *name, const char *format, 
  * every connection breaks. Needs the IA's lock and no other.
  */
 void dapl_ia_fail(struct dapl_ia *ia, bool for_good, const char *why);
+
+/* The link and the address are back, so that their next loss is news. */
+void dapl_ia_recover(struct dapl_ia *ia);
 
 /* Needs the IA's lock and no other. */
 void dapl_async_post(struct dapl_ia *ia, DAT_EVENT_NUMBER number, DAT_HANDLE subject,

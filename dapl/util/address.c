@@ -140,3 +140,30 @@ bool dapl_address_find_local(const char *name, union dapl_address *address)
                          name);
     return merit(address);
 }
+
+enum presence { ABSENT, DOWN, UP };
+
+static enum presence presence_of(const union dapl_address *address)
+{
+    struct ifaddrs *all;
+    if (getifaddrs(&all) != 0)
+        return UP;
+    enum presence presence = ABSENT;
+    union dapl_address found;
+    for (const struct ifaddrs *entry = all; entry && presence != UP; entry = entry->ifa_next)
+        if (entry->ifa_addr && dapl_address_from(&found, entry->ifa_addr) &&
+            dapl_address_same_host(&found, address))
+            presence = entry->ifa_flags & IFF_RUNNING ? UP : DOWN;
+    freeifaddrs(all);
+    return presence;
+}
+
+bool dapl_address_is_local(const union dapl_address *address)
+{
+    return presence_of(address) != ABSENT;
+}
+
+bool dapl_address_link_is_down(const union dapl_address *address)
+{
+    return presence_of(address) == DOWN;
+}

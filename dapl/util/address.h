@@ -34,6 +34,10 @@ struct dapl_address_text dapl_address_format(const union dapl_address *address);
  */
 bool dapl_address_find_local(const char *name, union dapl_address *address);
 
+/* Whether an interface has this address now; and whether one has, but is down. */
+bool dapl_address_is_local(const union dapl_address *address);
+bool dapl_address_link_is_down(const union dapl_address *address);
+
 /* Upstream's mapping, which the rdma_cm provider must keep to talk to it. */
 static inline uint16_t dapl_qualifier_port(uint64_t qualifier)
 {

@@ -9,6 +9,10 @@
 /* Every datagram QP's. Without the top bit, it needs no privilege. */
 enum { DAPL_VERBS_QKEY = 0x0da91a61 };
 
+#define DAPL_VERBS_ACCESS_CURE                                                                     \
+    "give this user access to /dev/infiniband: install rdma-core for its udev rules, or in a "     \
+    "container pass the devices in"
+
 struct dapl_device {
     struct dapl_ia *ia;
     struct ibv_context *context; /* this IA's alone, so that its async events are too */
@@ -30,6 +34,7 @@ struct dapl_pd {
 struct dapl_qp {
     struct ibv_qp *verbs; /* in INIT until the CM connects it; a datagram QP is in RTS */
     uint32_t max_inline;
+    bool cannot_read; /* the peer serves no reads or atomics, so one would never start */
     bool last_wqe_reached;
 };
 

@@ -1,0 +1,181 @@
+/* Completion queues. A work request's id is the address of its shadow. */
+#include <fcntl.h>
+
+#include "dapl/util/log.h"
+#include "dapl/verbs/objects.h"
+
+const struct dapl_dto dapl_verbs_no_dto = {.flags = DAPL_DTO_MARKER};
+
+DAT_RETURN dapl_tp_cq_create(struct dapl_evd *evd, uint64_t depth)
+{
+    struct dapl_ia *ia = evd->object.ia;
+    struct dapl_cq *cq = evd->cq = dapl_calloc(1, sizeof(*cq));
+    if (!cq)
+        return DAPL_NO_MEMORY;
+    cq->channel = DAPL_TRY(NULL, ibv_create_comp_channel, ia->device->context);
+    if (cq->channel)
+        cq->verbs =
+            DAPL_TRY(NULL, ibv_create_cq, ia->device->context, (int)depth, evd, cq->channel, 0);
+    if (!cq->verbs) {
+        const DAT_RETURN status = dapl_verbs_shortage(ia, "a completion queue", DAT_RESOURCE_TEVD);
+        dapl_tp_cq_destroy(evd);
+        return status;
+    }
+    fcntl(cq->channel->fd, F_SETFL, O_NONBLOCK);
+    return DAT_SUCCESS;
+}
+
+void dapl_tp_cq_reserve(struct dapl_evd *evd, uint64_t depth)
+{
+    struct ibv_cq *cq = evd->cq->verbs;
+    const uint64_t size = cq->cqe, most = evd->object.ia->device->attr.max_cqe;
+    if (depth <= size || size >= most)
+        return;
+    /* Few programs fill every queue at once, so a CQ that cannot grow is used as it is. */
+    if (DAPL_TRY(-1, ibv_resize_cq, cq, (int)DAPL_MIN(DAPL_MAX(depth, 2 * size), most)) != 0)
+        dapl_trace(DAPL_LOG_WARNING,
+                   "%s: a completion queue cannot grow beyond %d entries, and may overrun",
+                   evd->object.ia->name, cq->cqe);
+}
+
+void dapl_tp_cq_destroy(struct dapl_evd *evd)
+{
+    struct dapl_cq *cq = evd->cq;
+    if (cq->verbs)
+        ibv_destroy_cq(cq->verbs);
+    if (cq->channel)
+        ibv_destroy_comp_channel(cq->channel);
+    dapl_map_clear(&cq->srq_eps);
+    free(cq);
+    evd->cq = NULL;
+}
+
+int dapl_tp_cq_fd(const struct dapl_evd *evd)
+{
+    return evd->cq->channel->fd;
+}
+
+void dapl_tp_cq_arm(struct dapl_evd *evd, bool solicited_only)
+{
+    ibv_req_notify_cq(evd->cq->verbs, solicited_only);
+}
+
+void dapl_tp_cq_acknowledge(struct dapl_evd *evd)
+{
+    struct ibv_cq *cq;
+    void *context;
+    if (ibv_get_cq_event(evd->cq->channel, &cq, &context) == 0)
+        ibv_ack_cq_events(cq, 1);
+}
+
+void dapl_verbs_cq_retire(struct dapl_cq *cq, uint32_t qpn)
+{
+    dapl_map_remove(&cq->srq_eps, cq->retired_qpn);
+    cq->retired_qpn = qpn;
+}
+
+bool dapl_verbs_cq_enrol(struct dapl_ep *ep, uint32_t qpn)
+{
+    struct dapl_evd *evd = ep->receive_evd;
+    dapl_lock(&evd->object.lock);
+    dapl_verbs_cq_retire(evd->cq, 0);
+    const bool enrolled = dapl_map_put(&evd->cq->srq_eps, qpn, ep);
+    dapl_unlock(&evd->object.lock);
+    return enrolled;
+}
+
+DAT_DTO_COMPLETION_STATUS dapl_verbs_status(enum ibv_wc_status status, bool is_receive)
+{
+    switch (status) {
+    case IBV_WC_SUCCESS:
+        return DAT_DTO_SUCCESS;
+    case IBV_WC_WR_FLUSH_ERR:
+        return DAT_DTO_ERR_FLUSHED;
+    case IBV_WC_LOC_LEN_ERR:
+        return DAT_DTO_ERR_LOCAL_LENGTH;
+    /* Soft-RoCE says one of these two of a message that is longer than its receive. */
+    case IBV_WC_LOC_QP_OP_ERR:
+        return is_receive ? DAT_DTO_ERR_LOCAL_LENGTH : DAT_DTO_ERR_LOCAL_EP;
+    case IBV_WC_REM_INV_REQ_ERR:
+        return is_receive ? DAT_DTO_ERR_LOCAL_LENGTH : DAT_DTO_ERR_REMOTE_RESPONDER;
+    case IBV_WC_LOC_PROT_ERR:
+    case IBV_WC_LOC_ACCESS_ERR:
+        return DAT_DTO_ERR_LOCAL_PROTECTION;
+    case IBV_WC_MW_BIND_ERR:
+        return DAT_RMR_OPERATION_FAILED;
+    case IBV_WC_BAD_RESP_ERR:
+        return DAT_DTO_ERR_BAD_RESPONSE;
+    case IBV_WC_REM_ACCESS_ERR:
+        return DAT_DTO_ERR_REMOTE_ACCESS;
+    case IBV_WC_REM_OP_ERR:
+    case IBV_WC_REM_ABORT_ERR:
+        return DAT_DTO_ERR_REMOTE_RESPONDER;
+    case IBV_WC_RNR_RETRY_EXC_ERR:
+        return DAT_DTO_ERR_RECEIVER_NOT_READY;
+    default:
+        return DAT_DTO_ERR_TRANSPORT;
+    }
+}
+
+DAPL_INLINE const struct ibv_wc *take_completion(struct dapl_cq *cq)
+{
+    struct ibv_wc *wc = cq->next;
+    if (wc == cq->end) {
+        const int count = ibv_poll_cq(cq->verbs, DAPL_VERBS_BATCH, cq->batch);
+        if (count <= 0)
+            return NULL;
+        wc = cq->batch;
+        cq->end = wc + count;
+    }
+    cq->next = wc + 1;
+    return wc;
+}
+
+DAPL_INLINE struct dapl_dto *shadow_of(const struct ibv_wc *wc)
+{
+    return (struct dapl_dto *)(uintptr_t)wc->wr_id;
+}
+
+/* The shadow says what the operation was: a failed completion's opcode is undefined. */
+static enum dapl_yield complete(struct dapl_cq *cq, const struct ibv_wc *wc, DAT_EVENT *event)
+{
+    struct dapl_dto *dto = shadow_of(wc);
+    if (dto == &dapl_verbs_no_dto)
+        return DAPL_YIELD_NOTHING;
+    struct dapl_outcome outcome = {.status =
+                                       dapl_verbs_status(wc->status, dto->op == DAPL_OP_RECEIVE)};
+    if (wc->status == IBV_WC_SUCCESS && dto->op == DAPL_OP_RECEIVE) {
+        outcome.length = wc->byte_len;
+        if (wc->wc_flags & (IBV_WC_WITH_IMM | IBV_WC_WITH_INV)) {
+            outcome.arrival =
+                wc->wc_flags & IBV_WC_WITH_IMM ? DAPL_ARRIVED_IMMEDIATE : DAPL_ARRIVED_INVALIDATING;
+            /* Also the immediate data, which upstream does not put in network order either. */
+            outcome.value = wc->invalidated_rkey;
+        }
+    }
+    if ((dto->flags & DAPL_DTO_SHARED) && !(outcome.taker = dapl_map_get(&cq->srq_eps, wc->qp_num)))
+        return DAPL_YIELD_NOTHING;
+    return dapl_dto_complete(dto, &outcome, event);
+}
+
+static DAPL_NOINLINE enum dapl_yield poll_on(struct dapl_cq *cq, const struct ibv_wc *wc,
+                                             DAT_EVENT *event)
+{
+    enum dapl_yield yield = DAPL_YIELD_NOTHING;
+    while (wc && (yield = complete(cq, wc, event)) == DAPL_YIELD_NOTHING)
+        wc = take_completion(cq);
+    return yield;
+}
+
+enum dapl_yield dapl_tp_cq_poll(struct dapl_evd *evd, DAT_EVENT *event)
+{
+    struct dapl_cq *cq = evd->cq;
+    const struct ibv_wc *wc = take_completion(cq);
+    if (!wc)
+        return DAPL_YIELD_NOTHING;
+    struct dapl_dto *dto = shadow_of(wc);
+    if (unlikely(wc->status | dto->flags | (wc->wc_flags & (IBV_WC_WITH_IMM | IBV_WC_WITH_INV))))
+        return poll_on(cq, wc, event);
+    dapl_dto_succeed(dto, wc->byte_len, event);
+    return DAPL_YIELD_EVENT;
+}

@@ -1,0 +1,70 @@
+/*
+ * The connection manager on librdmacm. It talks to upstream's provider of the same name, so it adds
+ * nothing to the wire. The IA's lock guards all of it.
+ */
+#ifndef OPENIB_CM_CMA_H
+#define OPENIB_CM_CMA_H
+
+#include <rdma/rdma_cma.h>
+
+#include "dapl/verbs/verbs.h"
+
+/* The room for private data in each message, less the mark of a consumer's reject. */
+enum {
+    CMA_CONNECT_DATA = 56,
+    CMA_ACCEPT_DATA = 196,
+    CMA_REJECT_MARK = 4,
+    CMA_REJECT_DATA = 148 - CMA_REJECT_MARK
+};
+
+struct dapl_cm {
+    struct dapl_ia *ia;
+    struct rdma_event_channel *channel;
+    struct rdma_cm_id
+        *sentinel; /* bound to our address, to hear of its loss; its context is NULL */
+    struct dapl_watch watch;
+    struct dapl_timer stall_timer;
+    struct dapl_list orphans; /* released connections whose DREQ the kernel is still sending */
+    bool is_iwarp;
+};
+
+enum cma_phase {
+    CMA_RESOLVING,
+    CMA_REQUESTED,
+    CMA_OFFERED, /* the consumer has yet to answer */
+    CMA_ACCEPTED,
+    CMA_CONNECTED,
+    CMA_DISCONNECTING,
+    CMA_PEER_DISCONNECTED, /* it may be owed a DREP */
+    CMA_ENDED,
+};
+
+struct cma_conn {
+    struct dapl_conn core;
+    struct dapl_cm *cm;
+    struct rdma_cm_id *id;
+    union dapl_address peer;
+    enum cma_phase phase;
+    int retries_left;
+    uint8_t reads_in, reads_out; /* what the peer allows */
+    uint8_t data[CMA_CONNECT_DATA], data_size;
+    struct dapl_list orphan_link;
+};
+
+/* An event, copied so that it can be acknowledged before anything acts on it. */
+struct cma_event {
+    enum rdma_cm_event_type type;
+    int status;
+    struct rdma_cm_id *id, *listener;
+    uint8_t reads_in, reads_out;
+    uint8_t data[UINT8_MAX], data_size;
+};
+
+void cma_on_request(struct dapl_cm *cm, const struct cma_event *event);
+void cma_on_conn_event(struct cma_conn *conn, const struct cma_event *event);
+void cma_conn_free(struct cma_conn *conn);
+
+/* What a failure to connect, or a reject, means in DAT's terms. Its data points into the event. */
+struct dapl_cm_report cma_explain_refusal(const struct cma_event *event, bool is_iwarp);
+
+#endif
