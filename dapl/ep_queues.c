@@ -40,7 +40,7 @@ DAT_RETURN dapl_ep_ensure_qp(struct dapl_ep *ep)
         return DAT_SUCCESS;
     if (ep->object.ia->failed)
         return DAPL_NO_DEVICE_RESOURCE;
-    struct dapl_qp *qp;
+    struct dapl_qp *qp = NULL;
     const DAT_RETURN status = dapl_tp_qp_create(ep, &qp);
     if (status == DAT_SUCCESS) {
         ep->marker_end = ep->awaited_end = ep->first_failed_end = 0;

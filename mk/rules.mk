@@ -4,7 +4,8 @@
 
 CFLAGS ?= -O2 -g
 # The transport is bound to the core at link time; LTO folds the two into one data path.
-LTO ?= $(if $(SANITIZE),,-flto)
+LTO ?= $(if $(SANITIZE),,-flto$(if $(findstring clang,$(shell $(CC) --version)),,=auto))
+LTO := $(LTO)
 
 sanitize = $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
 ALL_CPPFLAGS = -I. -D_GNU_SOURCE -DDAPL_VERSION='"$(VERSION)"' $(CPPFLAGS)
