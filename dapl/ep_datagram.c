@@ -110,7 +110,7 @@ void dapl_ud_report(struct dapl_ud_peer *peer, const struct dapl_cm_report *repo
         ep->dial.host = peer->dial.host;
         ep->dial.qualifier = peer->dial.qualifier;
         dapl_ep_feed(ep, DAPL_ON_RESOLVED, NULL);
-    } else if (report->what == DAPL_ON_REJECTED || report->what == DAPL_ON_REFUSED) {
+    } else if (report->what == DAPL_ON_REJECTED) {
         event.event_number = (DAT_EVENT_NUMBER)DAT_IB_UD_CONNECTION_REJECT_EVENT;
         extension.type = DAT_IB_UD_CONNECT_REJECT;
     }
