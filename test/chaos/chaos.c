@@ -64,8 +64,10 @@ static void run_thread(void *shared, int thread)
 static void start_worker(int index)
 {
     struct worker_page *page = &ledger->workers[index];
-    for (int i = 0; i < LANES; i++)
-        page->lanes[i].qualifier = page->lanes[i].busy = 0;
+    for (int i = 0; i < LANES; i++) {
+        page->lanes[i].qualifier = 0;
+        page->lanes[i].busy = 0;
+    }
     workers[index] = test_fork();
     if (workers[index])
         return;

@@ -262,15 +262,12 @@ static void on_completion(struct lane *lane, const DAT_DTO_COMPLETION_EVENT_DATA
 
 static struct slot *slot_of_endpoint(struct lane *lane, DAT_EP_HANDLE ep)
 {
-    /* A freed handle may be in use again, but its old events come first. */
+    /* A freed handle may be in use again, but the events of its older use come first. */
     struct slot *found = NULL;
     for (struct slot *slot = lane->slots; slot < lane->slots + SLOTS; slot++) {
-        if (!slot->now.active || slot->ep != ep)
-            continue;
-        if (slot->now.awaits_marker &&
-            (!found || !found->now.freed || slot->now.began < found->now.began))
-            found = slot;
-        else if (!found && !slot->now.freed)
+        const struct conversation *c = &slot->now;
+        bool expects_events = c->active && (!c->freed || c->awaits_marker);
+        if (expects_events && slot->ep == ep && (!found || c->began < found->now.began))
             found = slot;
     }
     return found;

@@ -289,8 +289,8 @@ static const struct abandon {
     DAT_CLOSE_FLAGS how;
 } abandons[] = {{"graceful", false, GRACEFUL}, {"abrupt", false, ABRUPT}, {"free", true, ABRUPT}};
 
-/* Doubling delays land the call in each step of the set-up, on fast and slow machines alike. */
-#define EACH_DELAY(delay) for (int delay = 0; (delay) < 20000; (delay) = (delay)*4 + 10)
+/* Microseconds. They land the call in each step of the set-up, on fast and slow machines alike. */
+static const int delays[] = {0, 10, 50, 200, 800, 3000, 12000};
 
 static void abandon(const struct end *end, const struct abandon *way, int delay)
 {
@@ -302,13 +302,12 @@ static void abandon(const struct end *end, const struct abandon *way, int delay)
 TEST_EACH(while_connecting, abandons)
 {
     struct pair model = pair_make();
-    EACH_DELAY(delay)
-    {
+    for (int i = 0; i < COUNT(delays); i++) {
         struct listener listener = listener_make(model.server.node, 1, DAT_PSP_CONSUMER_FLAG);
         struct end client = end_planned(model.client.node, end_like(&model.client));
         post_receives(&client, 0, 2);
         start_connect(&client, &listener);
-        abandon(&client, row, delay);
+        abandon(&client, row, delays[i]);
         if (!row->frees) {
             OK(dat_ep_disconnect(client.ep, row->how));
             expect_end(&client, DISCONNECTED);
@@ -330,8 +329,7 @@ static void abandon_after_accept(const struct abandon *way, bool by_server)
 {
     struct pair model = pair_make();
     struct listener *listener = listener_of(model.server.node);
-    EACH_DELAY(delay)
-    {
+    for (int i = 0; i < COUNT(delays); i++) {
         struct end client = end_planned(model.client.node, end_like(&model.client));
         struct end server = end_planned(model.server.node, end_like(&model.server));
         struct end *end = by_server ? &server : &client, *other = by_server ? &client : &server;
@@ -339,7 +337,7 @@ static void abandon_after_accept(const struct abandon *way, bool by_server)
         post_receives(other, 0, 2);
         start_connect(&client, listener);
         OK(dat_cr_accept(next_request(listener), server.ep, 0, NULL));
-        abandon(end, way, delay);
+        abandon(end, way, delays[i]);
 
         DAT_EVENT event;
         if (!way->frees)

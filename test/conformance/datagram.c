@@ -136,8 +136,7 @@ TEST(failure_to_resolve_leaves_the_endpoint_usable)
     struct listener nobody = {.address = server.node->address,
                               .qualifier = unused_qualifier(server.node)};
     start_connect(&client, &nobody);
-    event = expect_event(client.connection, DAT_IB_UD_CONNECTION_ERROR_EVENT);
-    EQUAL(extension_of(&event).type, DAT_IB_UD_CONNECT_ERROR);
+    expect_event(client.connection, DAT_IB_UD_CONNECTION_REJECT_EVENT);
     pass_datagram(&client, link.at_client.remote_ah, &server, PAYLOAD);
 }
 

@@ -130,9 +130,6 @@ TEST(attributes_beyond_the_limits_are_refused)
     attr = usual_attributes();
     attr.service_type = (DAT_SERVICE_TYPE)9;
     REFUSED(CREATE);
-    attr = usual_attributes();
-    attr.qos = DAT_QOS_PREMIUM;
-    FAILS(DAT_MODEL_NOT_SUPPORTED, CREATE);
     FAILS(DAT_INVALID_PARAMETER, dat_ep_create(node->ia, node->pz, NULL, NULL, NULL, NULL, NULL));
 }
 

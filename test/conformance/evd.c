@@ -274,8 +274,10 @@ TEST(overflow_is_reported_once_and_keeps_the_oldest_events)
     enum { KEPT = 65536, POSTED = KEPT + 5000 };
     struct pair p = pair_connected();
     OK(dat_ep_disconnect(p.client.ep, ABRUPT));
+    capture_begin();
     for (int i = 0; i < POSTED; i++)
         OK(dat_ep_post_recv(p.client.ep, 0, NULL, COOKIE(i), 0));
+    CHECK(strstr(capture_end(), "overflow"));
 
     DAT_EVENT event = expect_event(p.client.node->async, DAT_ASYNC_ERROR_EVD_OVERFLOW);
     EQUAL(ASYNC(event).dat_handle, p.client.receives);

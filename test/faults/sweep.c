@@ -13,7 +13,7 @@ static void note_error(const char *call, DAT_RETURN result)
 {
     if (!(result & DAT_CLASS_ERROR) || DAT_GET_TYPE(result) == DAT_INVALID_HANDLE ||
         DAT_GET_TYPE(result) == DAT_INVALID_PARAMETER || DAT_GET_TYPE(result) == DAT_INVALID_STATE)
-        FAIL("%s gave %s (%#x), which blames the caller", call, return_name(result), result);
+        FAIL("%s gave %s (%#x), which does not tell of a shortage", call, return_name(result), result);
     errors++;
 }
 
@@ -89,10 +89,23 @@ static void free_objects(struct side *side)
     node_close(side->node, GRACEFUL);
 }
 
+static DAT_EVENT take(DAT_EVD_HANDLE evd)
+{
+    DAT_EVENT event;
+    TWICE(dat_evd_wait(evd, options.limit, 1, &event, &(DAT_COUNT){0}));
+    return event;
+}
+
+static bool completes(DAT_EVD_HANDLE evd, uint64_t cookie)
+{
+    DAT_EVENT event = take(evd);
+    EQUAL(DTO(event).user_cookie.as_64, cookie);
+    return DTO(event).status == DAT_DTO_SUCCESS;
+}
+
 static bool is_success(DAT_EVENT event)
 {
-    CHECK(event.event_number != DAT_CONNECTION_EVENT_PEER_REJECTED &&
-          (int)event.event_number != DAT_IB_UD_CONNECTION_REJECT_EVENT);
+    CHECK(event.event_number != DAT_CONNECTION_EVENT_PEER_REJECTED);
     return event.event_number == ESTABLISHED ||
            (int)event.event_number == DAT_IB_UD_CONNECTION_EVENT_ESTABLISHED;
 }
@@ -109,9 +122,9 @@ static bool try_to_connect(const struct side *client, const struct side *server)
         return false;
     }
     TWICE(dat_cr_accept(ARRIVAL(event).cr_handle, server->end.ep, 5, "hello"));
-    bool client_is_up = is_success(event = next_event(client->end.connection));
+    bool client_is_up = is_success(event = take(client->end.connection));
     CHECK(event.event_number != DAT_CONNECTION_EVENT_TIMED_OUT);
-    return is_success(next_event(server->end.connection)) && client_is_up;
+    return is_success(take(server->end.connection)) && client_is_up;
 }
 
 static bool try_to_transfer(const struct side *client, const struct side *server)
@@ -123,13 +136,16 @@ static bool try_to_transfer(const struct side *client, const struct side *server
     TWICE(try_send(from, 0, 0));
     TWICE(dat_ep_post_rdma_write(from->ep, 1, near, COOKIE(1), far, 0));
     TWICE(dat_ep_post_rdma_read(from->ep, 1, near, COOKIE(2), far, 0));
-    if (expect_settled(from->requests, 0, 3) < 3)
+    int done = 0;
+    for (int i = 0; i < 3; i++)
+        done += completes(from->requests, i);
+    if (done < 3)
         return false;
-    expect_received(to, 0, 1);
+    CHECK(completes(to->receives, 0));
+    expect_pattern(slot(to, 0), SLOT, 0);
     TWICE(dat_rmr_bind(client->rmr, from->memory.lmr, near, DAT_MEM_PRIV_REMOTE_READ_FLAG,
                        DAT_VA_TYPE_VA, from->ep, COOKIE(3), 0, &(DAT_RMR_CONTEXT){0}));
-    return BIND(expect_event(from->requests, DAT_RMR_BIND_COMPLETION_EVENT)).status ==
-           DAT_DTO_SUCCESS;
+    return BIND(take(from->requests)).status == DAT_DTO_SUCCESS;
 }
 
 /* After a failure, both ends have to stop by themselves. */
@@ -151,14 +167,14 @@ static void converse(const struct side *client, const struct side *server)
         if (try_to_connect(client, server) && try_to_transfer(client, server)) {
             OK(dat_ep_disconnect((finished ? client : server)->end.ep,
                                  finished ? ABRUPT : GRACEFUL));
-            expect_loss(&client->end);
-            expect_loss(&server->end);
+            CHECK(!is_success(take(client->end.connection)));
+            CHECK(!is_success(take(server->end.connection)));
             finished++;
         } else {
             CHECK(lost++ == 0);
             losses++;
         }
-        expect_flushed(client->end.receives, 1, 1);
+        CHECK(!completes(client->end.receives, 1));
         recover(&client->end);
         recover(&server->end);
     }

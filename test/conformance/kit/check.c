@@ -34,10 +34,11 @@ void test_fail(const char *format, ...)
     capture_abandon();
 
     /* A process that Check did not start has no runner to tell. */
-    if (forked || !tcase_name()) {
+    bool alone = forked || !tcase_name();
+    if (alone || options.verbose)
         fprintf(stderr, "%s:%d: %s\n", position.file, position.line, message);
+    if (alone)
         _Exit(EXIT_FAILURE);
-    }
     _ck_assert_failed(position.file, position.line, "", "%s", message);
     abort();
 }

@@ -22,6 +22,7 @@ extern struct options {
     char *ia;          /* the client's side */
     char *peer_ia;     /* the server's side */
     bool ipv6;         /* the IAs are meant to have IPv6 addresses */
+    bool verbose; /* report as it goes */
     int count;         /* how far the tests of scale go */
     unsigned seed;     /* of the chaos test */
     DAT_TIMEOUT limit; /* a wait that lasts this many microseconds has hung */

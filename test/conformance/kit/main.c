@@ -52,7 +52,7 @@ static _Noreturn void usage(const char *program)
             "  -k TEXT     run only the tests with TEXT in their name; may be repeated\n"
             "  -x TEXT     leave out the tests with TEXT in their name; may be repeated\n"
             "  -l          list the tests\n"
-            "  -v          name each test as it starts\n"
+            "  -v          name each test as it starts, and report a failure at once\n"
             "  -t SECONDS  give up a wait after this long (30)\n"
             "  -n COUNT    connections in the tests of scale and chaos (100)\n"
             "  -s SEED     for the chaos test (0)\n"
@@ -74,7 +74,7 @@ int main(int argc, char **argv)
     }
 
     struct patterns wanted = {0}, unwanted = {0};
-    bool list = false, verbose = false;
+    bool list = false;
     for (int option; (option = getopt(argc, argv, "k:x:lvt:n:s:6")) != -1;) {
         struct patterns *patterns = option == 'k' ? &wanted : &unwanted;
         if ((option == 'k' || option == 'x') && patterns->count < MAX_PATTERNS)
@@ -82,7 +82,7 @@ int main(int argc, char **argv)
         else if (option == 'l')
             list = true;
         else if (option == 'v')
-            verbose = true;
+            options.verbose = true;
         else if (option == '6')
             options.ipv6 = true;
         else if (option == 't' && atoi(optarg) > 0 && atoi(optarg) < 4000)
@@ -108,7 +108,7 @@ int main(int argc, char **argv)
             continue;
         }
         TCase *one = tcase_create(entry->name);
-        tcase_add_checked_fixture(one, verbose ? announce : NULL, kit_tear_down);
+        tcase_add_checked_fixture(one, options.verbose ? announce : NULL, kit_tear_down);
         tcase_set_timeout(one, 8e-6 * options.limit);
         tcase_add_loop_test(one, entry->test, entry->row, entry->row + 1);
         suite_add_tcase(suite, one);

@@ -1,0 +1,38 @@
+# shellcheck shell=bash
+# Sourced by suites: runs one of the kit's programs on a provider, and adds up its results.
+. test/support/suite.sh
+
+# A network namespace keeps the tests' listeners and refused connects to themselves.
+isolated() { # COMMAND...
+    if unshare -rn true 2>/dev/null; then
+        unshare -rn sh -c 'ip link set lo up && exec "$@"' sh "$@"
+    else
+        "$@"
+    fi
+}
+
+on_soft() { # shm|shm-no-cma|tcp|tcp-ipv6 PROGRAM [OPTION...]
+    local settings=(DAPL_SOFT_PATH="${1%%-*}") ia=(soft)
+    [ "$1" != shm-no-cma ] || settings+=(DAPL_SOFT_CMA=0)
+    if [ "$1" = tcp-ipv6 ]; then
+        if ! isolated ip -6 address show dev lo | grep -q '::1/'; then
+            skip "$2 on $1" 'this host has no IPv6'
+            return
+        fi
+        echo 'soft6 u2.0 nonthreadsafe default libdaplsoft.so.2 dapl.2.0 "::1 0" ""' >"$scratch/dat.conf"
+        settings+=(DAT_OVERRIDE="$scratch/dat.conf") ia=(soft6 -6)
+    fi
+    include "$2 on $1" isolated env "${settings[@]}" "$BUILD/test/$2" "${ia[@]}" "${@:3}"
+}
+
+# In the guest, where libibverbs would otherwise load every driver it has for each test.
+with_rxe_driver() { # COMMAND...
+    local preload=(/usr/lib/*/libibverbs/librxe-rdmav*.so) asan
+    asan=$(ldd "$BUILD/test/conformance" | awk '/libasan/ {print $3}')
+    LD_PRELOAD="$asan ${preload[0]}" "$@"
+}
+
+on_verbs() { # cma|ucm PROGRAM [OPTION...]
+    DAT_OVERRIDE=${DAT_OVERRIDE:-$PWD/test/support/guest-dat.conf} \
+        include "$2 on $1" with_rxe_driver "$BUILD/test/$2" "${1}0" "${1}1" "${@:3}"
+}
