@@ -136,7 +136,8 @@ TEST(failure_to_resolve_leaves_the_endpoint_usable)
     struct listener nobody = {.address = server.node->address,
                               .qualifier = unused_qualifier(server.node)};
     start_connect(&client, &nobody);
-    expect_event(client.connection, DAT_IB_UD_CONNECTION_REJECT_EVENT);
+    event = expect_event(client.connection, DAT_IB_UD_CONNECTION_ERROR_EVENT);
+    EQUAL(extension_of(&event).type, DAT_IB_UD_CONNECT_ERROR);
     pass_datagram(&client, link.at_client.remote_ah, &server, PAYLOAD);
 }
 

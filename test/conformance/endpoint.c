@@ -144,7 +144,7 @@ TEST(evd_of_the_wrong_stream_is_refused)
     FAILS(DAT_INVALID_HANDLE, dat_psp_create_any(ia, &(DAT_CONN_QUAL){0}, end.receives, 0, &made));
 }
 
-TEST(stream_without_an_evd_is_discarded_and_never_fills_up)
+TEST(stream_without_an_evd_is_discarded_and_frees_its_places)
 {
     struct pair p = pair_make();
     DAT_EP_ATTR attr = usual_attributes();
@@ -154,7 +154,9 @@ TEST(stream_without_an_evd_is_discarded_and_never_fills_up)
     join(mute, &p.server);
     for (int first = 0; first < 3 * QUEUE_DEPTH; first += 8) {
         post_receives(&p.server, first, 8);
-        post_sends(mute, first, 8);
+        /* With no completions to go by, a program can only try again. */
+        for (int i = first; i < first + 8; i++)
+            AWAIT(try_send(mute, i, 0) == DAT_SUCCESS);
         expect_received(&p.server, first, 8);
     }
     OK(dat_ep_disconnect(mute->ep, GRACEFUL));

@@ -105,7 +105,8 @@ static bool completes(DAT_EVD_HANDLE evd, uint64_t cookie)
 
 static bool is_success(DAT_EVENT event)
 {
-    CHECK(event.event_number != DAT_CONNECTION_EVENT_PEER_REJECTED);
+    CHECK(event.event_number != DAT_CONNECTION_EVENT_PEER_REJECTED &&
+          (int)event.event_number != DAT_IB_UD_CONNECTION_REJECT_EVENT);
     return event.event_number == ESTABLISHED ||
            (int)event.event_number == DAT_IB_UD_CONNECTION_EVENT_ESTABLISHED;
 }
