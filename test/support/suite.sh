@@ -29,6 +29,15 @@ include() { # NAME COMMAND...  Adds the counts of a command that prints a summar
     failed=$((failed + bad))
 }
 
+loads() { # LIBRARY... -- COMMAND...  It succeeds, having loaded these DAT libraries and no others.
+    local wanted=() record found
+    while [ "$1" != -- ]; do wanted+=("$1"); shift; done
+    record=$(mktemp -d -p "$scratch")
+    LD_DEBUG=libs LD_DEBUG_OUTPUT=$record/log "${@:2}" || return
+    found=$(sed -nE 's/.*calling init: (.*libda(t2|pl).*)/\1/p' "$record"/log.* | xargs -r realpath | sort -u)
+    [ "$found" = "$(realpath "${wanted[@]}" | sort -u)" ] || { echo "FAIL: it loaded: $found"; return 1; }
+}
+
 finish() {
     echo "$passed passed, $failed failed, $skipped skipped"
     ((failed == 0))

@@ -1,0 +1,11 @@
+#include "test/unit/cases.h"
+
+int main(void)
+{
+    Suite *suite = suite_create("unit");
+    add_fsm_tests(suite);
+    add_util_tests(suite);
+    add_device_tests(suite);
+    add_teardown_tests(suite);
+    return test_run_suite(suite);
+}

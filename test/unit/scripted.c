@@ -1,0 +1,158 @@
+#include "test/unit/scripted.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+
+struct script script;
+
+struct dapl_cq {
+    struct {
+        struct dapl_dto *dto;
+        DAT_DTO_COMPLETION_STATUS status;
+    } entries[SCRIPT_MAX];
+    int first, count, fd;
+};
+
+void script_complete(struct dapl_dto *dto, DAT_DTO_COMPLETION_STATUS status)
+{
+    struct dapl_evd *evd = dto->op == DAPL_OP_RECEIVE ? dto->ep->receive_evd : dto->ep->request_evd;
+    dapl_lock(&evd->object.lock);
+    evd->cq->entries[evd->cq->count].dto = dto;
+    evd->cq->entries[evd->cq->count++].status = status;
+    eventfd_write(evd->cq->fd, 1);
+    dapl_unlock(&evd->object.lock);
+}
+
+void script_report(struct dapl_ep *ep, enum dapl_ep_input what)
+{
+    dapl_ia_lock(ep->object.ia);
+    if (script.conn.ep)
+        dapl_conn_report(&script.conn, &(struct dapl_cm_report){.what = what});
+    dapl_ia_unlock(ep->object.ia);
+}
+
+const char dapl_cm_name[] = "SCRIPTED";
+
+DAT_RETURN dapl_cm_open(struct dapl_ia *ia, const char *where, int port)
+{
+    ia->address.any.sa_family = AF_INET;
+    ia->attr.max_evd_qlen = ia->attr.max_dto_per_ep = ia->attr.max_iov_segments_per_dto =
+        SCRIPT_MAX;
+    ia->can.skips_completions = true;
+    return DAT_SUCCESS;
+}
+
+DAT_RETURN dapl_cm_connect(struct dapl_ep *ep, const union dapl_address *host,
+                           DAT_CONN_QUAL qualifier, struct dapl_private_data data,
+                           struct dapl_conn **conn)
+{
+    script.conn.ep = ep;
+    *conn = &script.conn;
+    return DAT_SUCCESS;
+}
+
+void dapl_cm_disconnect(struct dapl_conn *conn)
+{
+    script.disconnects++;
+}
+
+void dapl_cm_release(struct dapl_conn *conn, bool broken)
+{
+    conn->ep = NULL;
+    script.releases++;
+}
+
+DAT_RETURN dapl_tp_cq_create(struct dapl_evd *evd, uint64_t depth)
+{
+    evd->cq = calloc(1, sizeof(*evd->cq));
+    if (!evd->cq)
+        return DAPL_NO_MEMORY;
+    evd->cq->fd = eventfd(0, EFD_NONBLOCK);
+    return DAT_SUCCESS;
+}
+
+void dapl_tp_cq_destroy(struct dapl_evd *evd)
+{
+    close(evd->cq->fd);
+    free(evd->cq);
+}
+
+enum dapl_yield dapl_tp_cq_poll(struct dapl_evd *evd, DAT_EVENT *event)
+{
+    struct dapl_cq *cq = evd->cq;
+    enum dapl_yield yield = DAPL_YIELD_NOTHING;
+    for (; yield == DAPL_YIELD_NOTHING && cq->first < cq->count; cq->first++)
+        yield = dapl_dto_complete(cq->entries[cq->first].dto,
+                                  &(struct dapl_outcome){.status = cq->entries[cq->first].status},
+                                  event);
+    return yield;
+}
+
+int dapl_tp_cq_fd(const struct dapl_evd *evd)
+{
+    return evd->cq->fd;
+}
+
+void dapl_tp_cq_acknowledge(struct dapl_evd *evd)
+{
+    eventfd_t ignored;
+    eventfd_read(evd->cq->fd, &ignored);
+}
+
+DAT_RETURN dapl_tp_qp_create(struct dapl_ep *ep, struct dapl_qp **qp)
+{
+    *qp = (struct dapl_qp *)&script;
+    return DAT_SUCCESS;
+}
+
+void dapl_tp_qp_error(struct dapl_ep *ep)
+{
+    script.errors++;
+}
+
+int dapl_tp_post_request(struct dapl_ep *ep, struct dapl_dto *dto,
+                         const struct dapl_request *request)
+{
+    script.requests[script.request_count++] = dto;
+    return 0;
+}
+
+int dapl_tp_post_receive(struct dapl_ep *ep, struct dapl_dto *dto,
+                         const struct dapl_request *request)
+{
+    script.receives[script.receive_count++] = dto;
+    return 0;
+}
+
+/* The rest of the interface, which these tests have no use for. */
+/* clang-format off */
+void dapl_cm_close(struct dapl_ia *ia) {}
+DAT_RETURN dapl_cm_listen(struct dapl_sp *sp) { return DAPL_UNSUPPORTED; }
+void dapl_cm_unlisten(struct dapl_sp *sp) {}
+bool dapl_cm_accept(struct dapl_conn *conn, struct dapl_private_data data) { return false; }
+void dapl_cm_reject(struct dapl_conn *conn, struct dapl_private_data data) {}
+void dapl_cm_established(struct dapl_conn *conn) {}
+DAT_RETURN dapl_tp_pd_create(struct dapl_pz *pz) { return DAT_SUCCESS; }
+void dapl_tp_pd_destroy(struct dapl_pz *pz) {}
+DAT_RETURN dapl_tp_mr_create(struct dapl_lmr *lmr) { return DAPL_UNSUPPORTED; }
+void dapl_tp_mr_destroy(struct dapl_lmr *lmr) {}
+DAT_RETURN dapl_tp_mw_create(struct dapl_rmr *rmr) { return DAPL_UNSUPPORTED; }
+void dapl_tp_mw_destroy(struct dapl_rmr *rmr) {}
+void dapl_tp_cq_reserve(struct dapl_evd *evd, uint64_t depth) {}
+void dapl_tp_cq_arm(struct dapl_evd *evd, bool solicited_only) {}
+bool dapl_tp_qp_is_quiet(const struct dapl_ep *ep) { return true; }
+void dapl_tp_qp_destroy(struct dapl_ep *ep) {}
+int dapl_tp_post_bind(struct dapl_ep *ep, struct dapl_dto *dto, struct dapl_binding *binding,
+                      DAT_COMPLETION_FLAGS flags) { return EOPNOTSUPP; }
+DAT_RETURN dapl_tp_srq_create(struct dapl_srq *srq) { return DAPL_UNSUPPORTED; }
+void dapl_tp_srq_destroy(struct dapl_srq *srq) {}
+DAT_RETURN dapl_tp_srq_resize(struct dapl_srq *srq, int depth) { return DAPL_UNSUPPORTED; }
+DAT_RETURN dapl_tp_srq_arm(struct dapl_srq *srq, int low_watermark) { return DAPL_UNSUPPORTED; }
+int dapl_tp_srq_post(struct dapl_srq *srq, struct dapl_dto *dto,
+                     const struct dapl_request *request) { return EOPNOTSUPP; }
+void dapl_tp_ah_free(struct dapl_ah *ah) {}
+/* clang-format on */

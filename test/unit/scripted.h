@@ -1,0 +1,24 @@
+/*
+ * A transport and connection manager that do only what a test tells them, for one EP. They put
+ * events in orders, and withhold them in ways, that no device at hand can be made to. They show
+ * nothing about a device: the conformance suite does that.
+ */
+#ifndef TEST_UNIT_SCRIPTED_H
+#define TEST_UNIT_SCRIPTED_H
+
+#include "dapl/transport.h"
+
+enum { SCRIPT_MAX = 64 };
+
+extern struct script {
+    struct dapl_conn conn;
+    struct dapl_dto *requests[SCRIPT_MAX], *receives[SCRIPT_MAX];
+    int request_count, receive_count;
+    atomic_int disconnects, releases, errors;
+} script;
+
+/* The device reports on an operation; the connection manager reports on the connection. */
+void script_complete(struct dapl_dto *dto, DAT_DTO_COMPLETION_STATUS status);
+void script_report(struct dapl_ep *ep, enum dapl_ep_input what);
+
+#endif

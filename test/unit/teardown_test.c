@@ -1,0 +1,197 @@
+/* How the core ends a connection when the device and the connection manager disagree or stay
+ * silent. */
+#include <sched.h>
+#include <stdlib.h>
+
+#include "test/unit/cases.h"
+#include "test/unit/scripted.h"
+
+#define OK(call) ck_assert_uint_eq(call, DAT_SUCCESS)
+
+enum { DEPTH = 16, PATIENCE_US = 20000000 };
+
+void dat_provider_init(const DAT_PROVIDER_INFO *info, const char *instance);
+
+static DAT_IA_HANDLE ia;
+static DAT_EVD_HANDLE completions, connection;
+static DAT_EP_HANDLE ep;
+
+static DAT_EVENT next(DAT_EVD_HANDLE evd)
+{
+    DAT_EVENT event;
+    DAT_COUNT more;
+    OK(dat_evd_wait(evd, PATIENCE_US, 1, &event, &more));
+    return event;
+}
+
+static void expect_completion(uint64_t cookie, DAT_DTO_COMPLETION_STATUS status)
+{
+    const DAT_DTO_COMPLETION_EVENT_DATA data =
+        next(completions).event_data.dto_completion_event_data;
+    ck_assert_uint_eq(data.user_cookie.as_64, cookie);
+    ck_assert_int_eq(data.status, status);
+}
+
+static void connect_ep(void)
+{
+    setenv("DAT_OVERRIDE", "/dev/null", 1);
+    dat_provider_init(&(DAT_PROVIDER_INFO){"scripted", 2, 0, DAT_FALSE}, "nowhere 0");
+    DAT_EVD_HANDLE async = NULL;
+    DAT_PZ_HANDLE pz;
+    OK(dat_ia_open("scripted", 8, &async, &ia));
+    OK(dat_pz_create(ia, &pz));
+    OK(dat_evd_create(ia, SCRIPT_MAX, NULL, DAT_EVD_DTO_FLAG, &completions));
+    OK(dat_evd_create(ia, 8, NULL, DAT_EVD_CONNECTION_FLAG, &connection));
+    OK(dat_ep_create(ia, pz, completions, completions, connection,
+                     &(DAT_EP_ATTR){.max_recv_dtos = DEPTH, .max_request_dtos = DEPTH}, &ep));
+    struct sockaddr peer = {.sa_family = AF_INET};
+    OK(dat_ep_connect(ep, &peer, 1, DAT_TIMEOUT_INFINITE, 0, NULL, DAT_QOS_BEST_EFFORT, 0));
+    script_report(ep, DAPL_ON_ESTABLISHED);
+    ck_assert_int_eq(next(connection).event_number, DAT_CONNECTION_EVENT_ESTABLISHED);
+}
+
+static void post_send(uint64_t cookie, DAT_COMPLETION_FLAGS flags)
+{
+    OK(dat_ep_post_send(ep, 0, NULL, (DAT_DTO_COOKIE){.as_64 = cookie}, flags));
+}
+
+static void post_receive(uint64_t cookie)
+{
+    OK(dat_ep_post_recv(ep, 0, NULL, (DAT_DTO_COOKIE){.as_64 = cookie}, 0));
+}
+
+/* Resetting settles whatever was pending, so an event that is not there now never comes. */
+static void expect_nothing_more(void)
+{
+    DAT_EVENT event;
+    OK(dat_ep_reset(ep));
+    ck_assert_uint_eq(dat_evd_dequeue(connection, &event), DAT_QUEUE_EMPTY);
+    ck_assert_uint_eq(dat_evd_dequeue(completions, &event), DAT_QUEUE_EMPTY);
+    ck_assert_int_eq(script.errors, 1);
+    ck_assert_int_eq(script.releases, 1);
+    OK(dat_ia_close(ia, DAT_CLOSE_ABRUPT_FLAG));
+}
+
+static void expect_end(DAT_EVENT_NUMBER cause)
+{
+    ck_assert_int_eq(next(connection).event_number, cause);
+}
+
+enum order { POLLED_THEN_CLOSED, CLOSED_THEN_POLLED, NEVER_CLOSED, ORDERS };
+
+static void complete_in_order(enum order order, DAT_DTO_COMPLETION_STATUS status)
+{
+    connect_ep();
+    post_receive(1);
+    post_receive(2);
+    script_complete(script.receives[0], status);
+    if (order == CLOSED_THEN_POLLED)
+        script_report(ep, DAPL_ON_PEER_CLOSE);
+    expect_completion(1, status);
+    if (order == POLLED_THEN_CLOSED)
+        script_report(ep, DAPL_ON_PEER_CLOSE);
+    expect_completion(2, DAT_DTO_ERR_FLUSHED);
+}
+
+START_TEST(a_failed_completion_breaks_once_whenever_the_disconnect_comes)
+{
+    complete_in_order(_i, DAT_DTO_ERR_LOCAL_LENGTH);
+    expect_end(DAT_CONNECTION_EVENT_BROKEN);
+    expect_nothing_more();
+}
+END_TEST
+
+START_TEST(a_flush_is_broken_only_if_no_disconnect_explains_it)
+{
+    complete_in_order(_i, DAT_DTO_ERR_FLUSHED);
+    expect_end(_i == NEVER_CLOSED ? DAT_CONNECTION_EVENT_BROKEN
+                                  : DAT_CONNECTION_EVENT_DISCONNECTED);
+    expect_nothing_more();
+}
+END_TEST
+
+START_TEST(a_graceful_close_waits_for_a_suppressed_request_with_no_polling)
+{
+    connect_ep();
+    post_send(1, DAT_COMPLETION_SUPPRESS_FLAG);
+    OK(dat_ep_disconnect(ep, DAT_CLOSE_GRACEFUL_FLAG));
+    ck_assert_int_eq(script.request_count, 2);
+    ck_assert_int_eq(script.disconnects, 0);
+    script_complete(script.requests[1], DAT_DTO_SUCCESS);
+    while (script.disconnects == 0)
+        sched_yield();
+    script_report(ep, DAPL_ON_CLOSED);
+    expect_end(DAT_CONNECTION_EVENT_DISCONNECTED);
+    expect_nothing_more();
+}
+END_TEST
+
+START_TEST(a_suppressed_request_that_succeeded_is_not_reported_as_flushed)
+{
+    connect_ep();
+    post_send(1, DAT_COMPLETION_SUPPRESS_FLAG);
+    post_send(2, DAT_COMPLETION_SUPPRESS_FLAG);
+    script_complete(script.requests[1], DAT_DTO_ERR_FLUSHED);
+    script_report(ep, DAPL_ON_PEER_CLOSE);
+    expect_end(DAT_CONNECTION_EVENT_DISCONNECTED);
+    expect_completion(2, DAT_DTO_ERR_FLUSHED);
+    expect_nothing_more();
+}
+END_TEST
+
+START_TEST(a_device_that_never_flushes_cannot_hold_up_the_close)
+{
+    connect_ep();
+    post_send(1, DAT_COMPLETION_SUPPRESS_FLAG);
+    post_receive(2);
+    OK(dat_ep_disconnect(ep, DAT_CLOSE_ABRUPT_FLAG));
+    expect_end(DAT_CONNECTION_EVENT_DISCONNECTED);
+    expect_completion(1, DAT_DTO_ERR_FLUSHED);
+    expect_completion(2, DAT_DTO_ERR_FLUSHED);
+    expect_nothing_more();
+}
+END_TEST
+
+START_TEST(a_close_that_is_never_answered_ends_at_its_timeout)
+{
+    setenv("DAPL_CLOSE_TIMEOUT_MS", "50", 1);
+    connect_ep();
+    OK(dat_ep_disconnect(ep, DAT_CLOSE_GRACEFUL_FLAG));
+    expect_end(DAT_CONNECTION_EVENT_DISCONNECTED);
+    ck_assert_int_eq(script.disconnects, 1);
+    expect_nothing_more();
+}
+END_TEST
+
+START_TEST(a_probe_takes_no_slot_of_the_consumers_and_its_failure_breaks)
+{
+    connect_ep();
+    struct dapl_ia *owner = ((struct dapl_object *)ep)->ia;
+    dapl_ia_lock(owner);
+    dapl_ep_probe(ep);
+    dapl_ep_probe(ep);
+    dapl_ia_unlock(owner);
+    ck_assert_int_eq(script.request_count, 1);
+    for (int i = 0; i < DEPTH; i++)
+        post_send(i, 0);
+    ck_assert_uint_eq(DAT_GET_TYPE(dat_ep_post_send(ep, 0, NULL, (DAT_DTO_COOKIE){0}, 0)),
+                      DAT_INSUFFICIENT_RESOURCES);
+
+    script_complete(script.requests[0], DAT_DTO_ERR_TRANSPORT);
+    expect_end(DAT_CONNECTION_EVENT_BROKEN);
+    for (int i = 0; i < DEPTH; i++)
+        expect_completion(i, DAT_DTO_ERR_FLUSHED);
+    expect_nothing_more();
+}
+END_TEST
+
+void add_teardown_tests(Suite *suite)
+{
+    ADD_LOOP(a_failed_completion_breaks_once_whenever_the_disconnect_comes, ORDERS);
+    ADD_LOOP(a_flush_is_broken_only_if_no_disconnect_explains_it, ORDERS);
+    ADD(a_graceful_close_waits_for_a_suppressed_request_with_no_polling);
+    ADD(a_suppressed_request_that_succeeded_is_not_reported_as_flushed);
+    ADD(a_device_that_never_flushes_cannot_hold_up_the_close);
+    ADD(a_close_that_is_never_answered_ends_at_its_timeout);
+    ADD(a_probe_takes_no_slot_of_the_consumers_and_its_failure_breaks);
+}
