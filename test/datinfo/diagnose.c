@@ -196,11 +196,19 @@ static bool check_netdev(const struct probe *probe)
            blame(probe->verdict, FAULT_ADDRESS, "%s", dapl_open_reason());
 }
 
+/* The queues count as well as the buffer. Root is exempt whatever the limit says, so just try. */
+static bool can_lock_plenty(void)
+{
+    const size_t plenty = 4 * PROBE_BYTES;
+    void *memory = mmap(NULL, plenty, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_LOCKED, -1, 0);
+    return memory != MAP_FAILED && munmap(memory, plenty) == 0;
+}
+
 static bool check_memlock(const struct probe *probe, DAT_RETURN status)
 {
     rlim_t limit = probe->survey->memlock;
     if (DAT_GET_TYPE(status) != DAT_INSUFFICIENT_RESOURCES || probe->kind == DAT_KIND_SOFT ||
-        limit == RLIM_INFINITY)
+        limit == RLIM_INFINITY || can_lock_plenty())
         return true;
     return blame(probe->verdict, FAULT_MEMLOCK,
                  "the limit on locked memory, %llu KiB, is too low to open it and register %d "

@@ -4,6 +4,7 @@
 unset "${!DAPL_@}" DAT_OVERRIDE SYSFS_PATH LD_LIBRARY_PATH
 export LC_ALL=C
 out=$scratch/out err=$scratch/err
+touch "$out" "$err"
 
 scenario() { # FUNCTION ARG...  A case named by its function, in a subshell; any failing command ends it.
     local name=$* status
@@ -26,6 +27,7 @@ as_user=()
 
 said() { grep -qE -- "$1" "$out"; }
 warned() { grep -qE -- "$1" "$err"; }
+lacks() { ! grep -E -- "$1" "$2"; } # PATTERN FILE
 warnings() { [ "$(wc -l <"$err")" = "$1" ]; } # COUNT
 printed() { diff <(printf '%s\n' "$@") "$out"; } # LINE...
 json_has() { jq -e "$1" "$out" >/dev/null; }

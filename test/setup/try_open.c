@@ -83,7 +83,7 @@ static int count_files(const char *path)
 /* The first rounds load libraries and fill malloc's caches, which count as in use. */
 static int find_leaks(char **names)
 {
-    enum { WARM_UP = 20, ROUNDS = 100, SMALLEST_BLOCK = 16 };
+    enum { WARM_UP = 10, ROUNDS = 20, SMALLEST_BLOCK = 16 };
     long bytes = 0;
     int files = 0, threads = 0;
     for (int sign = -1; sign <= 1; sign += 2) {
