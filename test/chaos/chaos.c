@@ -10,7 +10,9 @@
 /* The first workers are never killed, so that whatever they leak adds up. */
 enum { SURVIVORS = 2 };
 /* Caches and slabs grow to the busiest moment so far, which may come late. */
-enum { HEAP_SLACK = 192 << 10, MAPPING_SLACK = 16 };
+enum { HEAP_SLACK = 192 << 10 };
+/* A verbs QP maps its queues, and an idle slot may or may not have kept its endpoint. */
+enum { MAPPING_SLACK = 48 };
 
 static pid_t workers[WORKERS];
 static int kills, stops;

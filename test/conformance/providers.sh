@@ -36,3 +36,8 @@ on_verbs() { # cma|ucm PROGRAM [OPTION...]
     DAT_OVERRIDE=${DAT_OVERRIDE:-$PWD/test/support/guest-dat.conf} \
         include "$2 on $1" with_rxe_driver "$BUILD/test/$2" "${1}0" "${1}1" "${@:3}"
 }
+
+# The tests that depend on the family of the IA's address.
+# shellcheck disable=SC2034
+addressing_tests=(-k connect/ -k service_point/ -k datagram/ -k ia/address -k endpoint/query
+    -k only_this_builds -k both_processes)

@@ -119,13 +119,13 @@ static int count_entries(const char *path)
     return count;
 }
 
-static int count_lines(const char *path)
+static int count_mapped_files(void)
 {
-    FILE *file = fopen(path, "r");
+    FILE *file = fopen("/proc/self/maps", "r");
     CHECK(file);
     int count = 0;
-    for (int c; (c = getc_unlocked(file)) != EOF;)
-        count += c == '\n';
+    for (char line[4096]; fgets(line, sizeof line, file);)
+        count += strchr(line, '/') || strstr(line, "anon_inode");
     fclose(file);
     return count;
 }
@@ -151,7 +151,7 @@ struct usage usage_now(void)
     return (struct usage){
         .descriptors = count_entries("/proc/self/fd"),
         .threads = count_entries("/proc/self/task"),
-        .mappings = count_lines("/proc/self/maps"),
+        .mappings = count_mapped_files(),
         .heap = heap_in_use(),
         .resident = pages * sysconf(_SC_PAGESIZE),
         .cpu = cpu.tv_sec + 1e-9 * cpu.tv_nsec,

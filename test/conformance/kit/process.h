@@ -55,7 +55,8 @@ DAT_RETURN waiter_result(struct waiter *waiter);
 void in_parallel(int count, void (*work)(void *shared, int index), void *shared);
 
 struct usage {
-    int descriptors, threads, mappings;
+    int descriptors, threads;
+    int mappings; /* of files: shared memory and devices' queues */
     long heap;     /* bytes that malloc has handed out */
     long resident; /* bytes */
     double cpu;    /* seconds */
