@@ -232,8 +232,15 @@ TEST_EACH(burst_at_a_paused_server_connects_or_is_refused_by_the_provider, backl
 
     int accepted = 0, established = 0, refused = 0;
     if (row->setting) {
-        expect_event(p.client.connection, NON_PEER_REJECTED);
-        refused++;
+        DAT_COUNT more;
+        DAT_EVENT first;
+        OK(dat_evd_wait(listener.evd, options.limit, QUEUE, &first, &more));
+        usleep(5 * MOMENT);
+        OK(dat_evd_resize(listener.evd, CLIENTS));
+        FAILS(DAT_TIMEOUT_EXPIRED, dat_evd_wait(listener.evd, 0, CLIENTS, &(DAT_EVENT){0}, &more));
+        OK(dat_cr_accept(ARRIVAL(first).cr_handle, p.server.ep, 0, NULL));
+        accepted++;
+        EQUAL(more, QUEUE - 1);
     }
     while (established + refused < CLIENTS) {
         DAT_EVENT event;

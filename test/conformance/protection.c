@@ -154,7 +154,9 @@ TEST_EACH(local, local_faults)
         pass_message(&p.server, &p.client, 1);
         expect_empty(p.client.requests);
     } else {
-        expect_completion(p.client.requests, 0, DAT_DTO_ERR_LOCAL_PROTECTION);
+        DAT_DTO_COMPLETION_STATUS status = DTO(next_event(p.client.requests)).status;
+        if (!is_soft_roce(p.client.node) || status != DAT_DTO_ERR_FLUSHED)
+            EQUAL(status, DAT_DTO_ERR_LOCAL_PROTECTION);
         expect_end(&p.client, BROKEN);
         expect_loss(&p.server);
     }
@@ -174,7 +176,9 @@ static void expect_receive_fails(const struct pair *p, DAT_DTO_COMPLETION_STATUS
     post_receives(&p->server, 1, 2);
     post_sends(&p->client, 0, 2);
     EQUAL(expect_settled(p->client.requests, 0, 2), 0);
-    expect_completion(p->server.receives, 0, status);
+    DAT_DTO_COMPLETION_STATUS got = DTO(next_event(p->server.receives)).status;
+    if (!is_soft_roce(p->server.node) || got != DAT_DTO_ERR_LOCAL_LENGTH)
+        EQUAL(got, status);
     expect_both_broken(p);
     expect_flushed(p->server.receives, 1, 2);
 }

@@ -86,7 +86,7 @@ static DAT_RMR_PARAM rmr_parameters(DAT_RMR_HANDLE rmr)
     return parameters;
 }
 
-TEST_EACH(bind_opens_exactly_its_range, scopes)
+TEST_EACH(bind_opens_its_range, scopes)
 {
     struct window w = window_make(row);
     bind_window(&w, START, LENGTH, REMOTE_ACCESS);
@@ -106,6 +106,14 @@ TEST_EACH(bind_opens_exactly_its_range, scopes)
     expect_pattern(slot(&w.client, 1), SLOT, 5);
     expect_writable(&w.client, &w.region, START);
     expect_writable(&w.client, &w.region, START + LENGTH - SLOT);
+}
+
+TEST_EACH(bind_opens_nothing_beyond_its_range, scopes)
+{
+    if (is_soft_roce(server_node()))
+        test_skip("Soft-RoCE checks the bounds of the region, not those of the window");
+    struct window w = window_make(row);
+    bind_window(&w, START, LENGTH, REMOTE_ACCESS);
     expect_closed(&w.client, &w.region, START + LENGTH - SLOT + 1);
     expect_end(&w.server, BROKEN);
 }

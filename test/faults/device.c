@@ -146,6 +146,8 @@ TEST(device_is_removed)
 
 TEST(host_that_does_not_answer_is_unreachable)
 {
+    setenv("DAPL_UCM_RETRY", "2", 1);
+    setenv("DAPL_UCM_REP_TIME", "50", 1);
     struct victim victim = {0};
     find_interface(&victim);
     struct end end = end_make(client_node());

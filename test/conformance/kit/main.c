@@ -61,10 +61,15 @@ static _Noreturn void usage(const char *program)
     exit(2);
 }
 
-static void announce(void)
+START_TEST(run_entry)
 {
-    fprintf(stderr, "%.3f %s\n", seconds_now(), tcase_name());
+    const struct entry *entry = &entries[_i];
+    _mark_point(entry->test->file, entry->test->line);
+    if (options.verbose)
+        fprintf(stderr, "%.3f %s\n", seconds_now(), entry->name);
+    entry->test->fn(entry->row);
 }
+END_TEST
 
 int main(int argc, char **argv)
 {
@@ -108,9 +113,9 @@ int main(int argc, char **argv)
             continue;
         }
         TCase *one = tcase_create(entry->name);
-        tcase_add_checked_fixture(one, options.verbose ? announce : NULL, kit_tear_down);
+        tcase_add_checked_fixture(one, NULL, kit_tear_down);
         tcase_set_timeout(one, 8e-6 * options.limit);
-        tcase_add_loop_test(one, entry->test, entry->row, entry->row + 1);
+        tcase_add_loop_test(one, run_entry, entry - entries, entry - entries + 1);
         suite_add_tcase(suite, one);
     }
     return list ? EXIT_SUCCESS : test_run_suite(suite);

@@ -98,6 +98,12 @@ bool node_offers(const struct node *node, const char *name)
     return value && strcmp(value, "TRUE") == 0;
 }
 
+bool is_soft_roce(const struct node *node)
+{
+    const char *device = node_attribute(node, "DAT_IB_DEVICE_NAME");
+    return device && strncmp(device, "rxe", 3) == 0;
+}
+
 void require_atomics(void)
 {
     if (!node_offers(client_node(), DAT_IB_ATTR_FETCH_AND_ADD) ||

@@ -121,6 +121,8 @@ static struct {
 
 static void echo_post(DAT_EP_HANDLE ep, uint64_t buffer, bool sending, size_t length)
 {
+    /* A message can arrive before the endpoint is established, but the answer has to wait. */
+    AWAIT(!sending || ep_parameters(ep).ep_state != DAT_EP_STATE_COMPLETION_PENDING);
     DAT_RETURN result = (sending ? dat_ep_post_send : dat_ep_post_recv)(
         ep, 1, LOCAL(echo.buffers, buffer * SLOT, length), COOKIE(buffer), 0);
     if (DAT_GET_TYPE(result) != DAT_INVALID_STATE)
