@@ -230,6 +230,11 @@ static void make_half(struct dapl_qp *qp, uint64_t offered)
                                    serial + (made ? SOFT_HALF_DONE : SOFT_NO_OFFER));
 }
 
+bool soft_cma_has_offer(const struct soft_shm *shm)
+{
+    return soft_load(&shm->theirs->offer.state) / OFFER_STATES != shm->offer_seen;
+}
+
 void soft_cma_help(struct dapl_qp *qp)
 {
     struct soft_shm *shm = qp->shm;

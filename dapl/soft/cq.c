@@ -48,20 +48,21 @@ static void set_alerts(struct dapl_cq *cq, unsigned alerts)
     atomic_store_explicit(&cq->alerts, alerts, memory_order_relaxed);
 }
 
-void soft_cq_mail(struct dapl_cq *cq, struct soft_work *work)
+DAPL_NOINLINE void soft_cq_mail(struct dapl_cq *cq, struct soft_work *work)
 {
     const bool urgent = work->solicited || work->outcome.status != DAT_DTO_SUCCESS;
+    const bool is_relayed = dapl_loop_is_current(&cq->evd->object.ia->loop);
     dapl_lock(&cq->inbox_lock);
     soft_work_append(&cq->inbox, work);
     const unsigned alerts = soft_cq_alerts(cq);
     const bool wakes = (alerts & SOFT_CQ_ARMED) && (urgent || !(alerts & SOFT_CQ_SOLICITED_ONLY));
-    set_alerts(cq, wakes ? SOFT_CQ_MAIL : alerts | SOFT_CQ_MAIL);
+    set_alerts(cq, (wakes ? 0 : alerts) | SOFT_CQ_MAIL | (is_relayed ? SOFT_CQ_RELAYED : 0));
     dapl_unlock(&cq->inbox_lock);
     if (unlikely(wakes))
         eventfd_write(cq->fd, 1);
 }
 
-static void collect_mail(struct dapl_cq *cq)
+static DAPL_NOINLINE void collect_mail(struct dapl_cq *cq)
 {
     dapl_lock(&cq->inbox_lock);
     if (cq->inbox.first) {
@@ -69,7 +70,7 @@ static void collect_mail(struct dapl_cq *cq)
         cq->ready.end = cq->inbox.end;
         soft_work_list_init(&cq->inbox);
     }
-    set_alerts(cq, soft_cq_alerts(cq) & ~SOFT_CQ_MAIL);
+    set_alerts(cq, soft_cq_alerts(cq) & ~(SOFT_CQ_MAIL | SOFT_CQ_RELAYED));
     dapl_unlock(&cq->inbox_lock);
 }
 
@@ -92,42 +93,69 @@ DAPL_INLINE bool has_work(struct dapl_cq *cq)
     return cq->ready.first;
 }
 
-DAPL_INLINE bool find_work(struct dapl_cq *cq)
+static DAPL_NOINLINE DAPL_HOT bool visit_seat(struct dapl_cq *cq, struct dapl_list *link)
 {
-    if (has_work(cq))
-        return true;
-    struct dapl_list *first = cq->seats.next;
-    if (first == &cq->seats)
-        return false;
-    for (int i = 0; i < VISITS_PER_POLL; i++) {
-        struct dapl_list *link = cq->seats.next;
-        if (link->next != &cq->seats)
-            dapl_list_append(&cq->seats, dapl_list_shift(&cq->seats));
-        soft_qp_visit(dapl_container_of(link, struct soft_seat, link), cq);
-        if (has_work(cq))
+    soft_qp_visit(dapl_container_of(link, struct soft_seat, link), cq);
+    return has_work(cq);
+}
+
+static DAPL_NOINLINE bool visit_in_turn(struct dapl_cq *cq)
+{
+    const struct dapl_list *first = cq->seats.next;
+    /* A poller that the progress thread keeps beating to it has to visit, or it never disarms. */
+    const bool is_relayed = soft_cq_alerts(cq) & SOFT_CQ_RELAYED;
+    if ((has_work(cq) && !is_relayed) || first == &cq->seats)
+        return cq->ready.first;
+    for (int i = 0; i < VISITS_PER_POLL && (i == 0 || cq->seats.next != first); i++) {
+        struct dapl_list *link = dapl_list_shift(&cq->seats);
+        dapl_list_append(&cq->seats, link);
+        if (visit_seat(cq, link))
             return true;
-        if (cq->seats.next == first)
-            break;
     }
     return false;
+}
+
+DAPL_INLINE bool find_work(struct dapl_cq *cq)
+{
+    if (cq->ready.first)
+        return true;
+    struct dapl_list *first = cq->seats.next;
+    const bool has_one_seat = first != &cq->seats && first == cq->seats.prev;
+    return likely(has_one_seat && !soft_cq_alerts(cq)) ? visit_seat(cq, first) : visit_in_turn(cq);
+}
+
+DAPL_INLINE bool is_plain_success(const struct soft_work *work)
+{
+    return likely(!(work->dto->flags | work->outcome.status | work->outcome.arrival));
+}
+
+/* Looks for no more work: a stream of suppressed completions must not keep the caller here. */
+static DAPL_NOINLINE enum dapl_yield complete_at_length(struct dapl_cq *cq, DAT_EVENT *event)
+{
+    enum dapl_yield yield = DAPL_YIELD_NOTHING;
+    while (yield == DAPL_YIELD_NOTHING && has_work(cq)) {
+        const struct soft_work *work = soft_work_shift(&cq->ready);
+        const struct dapl_outcome outcome = work->outcome;
+        yield = dapl_dto_complete(work->dto, &outcome, event);
+    }
+    return yield;
 }
 
 enum dapl_yield dapl_tp_cq_poll(struct dapl_evd *evd, DAT_EVENT *event)
 {
     struct dapl_cq *cq = evd->cq;
-    while (find_work(cq)) {
-        struct soft_work *work = soft_work_shift(&cq->ready);
-        struct dapl_dto *dto = work->dto;
-        if (likely(!(dto->flags | work->outcome.status | work->outcome.arrival))) {
-            dapl_dto_succeed(dto, work->outcome.length, event);
-            return DAPL_YIELD_EVENT;
-        }
-        const struct dapl_outcome outcome = work->outcome;
-        const enum dapl_yield yield = dapl_dto_complete(dto, &outcome, event);
-        if (yield != DAPL_YIELD_NOTHING)
-            return yield;
+    if (!find_work(cq))
+        return DAPL_YIELD_NOTHING;
+    if (!is_plain_success(cq->ready.first))
+        return complete_at_length(cq, event);
+    const struct soft_work *work = soft_work_shift(&cq->ready);
+    /* A store that changes nothing starts the slow fetch of the line while the consumer thinks. */
+    if (!cq->ready.first && cq->reply_line) {
+        *cq->reply_line = 0;
+        cq->reply_line = NULL;
     }
-    return DAPL_YIELD_NOTHING;
+    dapl_dto_succeed(work->dto, work->outcome.length, event);
+    return DAPL_YIELD_EVENT;
 }
 
 int dapl_tp_cq_fd(const struct dapl_evd *evd)

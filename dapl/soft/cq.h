@@ -16,8 +16,8 @@ struct soft_work {
     uint32_t length;
     bool solicited; /* its completion wakes even a waiter who wants only such */
     bool fenced;
-    uint8_t type, flags; /* of a request's frame; the type is 0 if it needs none */
-    DAT_LMR_TRIPLET *segments;
+    uint8_t type, flags;              /* of a request's frame; the type is 0 if it needs none */
+    DAT_LMR_TRIPLET *segments, first; /* the list, and a copy of its head: empty if there is none */
 };
 
 struct soft_work_list {
@@ -52,13 +52,20 @@ struct soft_seat {
     atomic_uint visits; /* read by the progress thread, to learn whether anybody still polls */
 };
 
-enum soft_cq_alert { SOFT_CQ_MAIL = 0x1, SOFT_CQ_ARMED = 0x2, SOFT_CQ_SOLICITED_ONLY = 0x4 };
+enum soft_cq_alert {
+    SOFT_CQ_MAIL = 0x1,
+    SOFT_CQ_RELAYED = 0x2, /* some of the mail is from the progress thread */
+    SOFT_CQ_ARMED = 0x4,
+    SOFT_CQ_SOLICITED_ONLY = 0x8,
+};
 
 struct dapl_cq {
     struct soft_work_list ready; /* older than anything in the inbox */
     struct dapl_list seats;
     struct dapl_evd *evd;
     int fd;
+    /* Where a reply to the last of them would go, while that QP has a seat; or NULL. */
+    volatile uint8_t *reply_line;
 
     struct dapl_lock inbox_lock;
     atomic_uint alerts;          /* enum soft_cq_alert; written under that lock */

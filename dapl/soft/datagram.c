@@ -91,8 +91,8 @@ static void port_receive(struct dapl_qp *qp)
     }
 }
 
-void soft_datagram_send(struct dapl_qp *qp, struct soft_work *work,
-                        const struct dapl_request *request)
+DAPL_NOINLINE void soft_datagram_send(struct dapl_qp *qp, struct soft_work *work,
+                                      const struct dapl_request *request)
 {
     if (qp->state != SOFT_QP_RUNNING)
         return;

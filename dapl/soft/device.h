@@ -25,6 +25,7 @@ struct dapl_device {
     /* See progress.c. */
     struct dapl_list watched, resting;
     struct dapl_timer tick, tidy;
+    uint64_t tick_period;
 };
 
 DAT_RETURN soft_device_open(struct dapl_ia *ia);

@@ -6,8 +6,9 @@
 enum {
     BYTES_PER_TURN = 1 << 20, /* so that nobody keeps the EP's lock for long */
     FRAME_COST = 256,
+    GATHER_BAN = 65536, /* posts that go at once, after one was left waiting */
     VISITS_BEFORE_ACK = 16,
-    REPLIES_NEEDED_MAX = 4096,
+    REPLIES_NEEDED_MAX = 128,
 };
 
 static void complete_oldest(struct dapl_qp *qp, DAT_DTO_COMPLETION_STATUS status)
@@ -25,7 +26,7 @@ static void complete_acknowledged(struct dapl_qp *qp)
         complete_oldest(qp, DAT_DTO_SUCCESS);
 }
 
-void soft_outbound_acknowledged(struct dapl_qp *qp, uint32_t ack)
+DAPL_NOINLINE void soft_outbound_acknowledged(struct dapl_qp *qp, uint32_t ack)
 {
     struct soft_outbound *out = &qp->out;
     const uint32_t more = ack + out->skew - out->acked;
@@ -96,7 +97,7 @@ bool soft_ack_is_due(struct dapl_qp *qp)
     return true;
 }
 
-static void count_reply(struct soft_outbound *out)
+void soft_count_reply(struct soft_outbound *out)
 {
     if (out->visits_since_arrival < VISITS_BEFORE_ACK && out->replies < out->replies_needed)
         out->replies++;
@@ -113,7 +114,7 @@ static bool put(struct dapl_qp *qp, struct soft_frame *frame, const struct soft_
     return true;
 }
 
-static void put_notice(struct dapl_qp *qp, bool *owed, enum soft_frame_type type)
+void soft_put_notice(struct dapl_qp *qp, bool *owed, enum soft_frame_type type)
 {
     static const struct soft_pieces nothing;
     if (*owed && put(qp, &(struct soft_frame){.type = type}, &nothing))
@@ -201,7 +202,7 @@ static uint32_t put_request_frame(struct dapl_qp *qp, const struct soft_request 
         out->offset = 0;
         out->next++;
         out->reads += soft_wants_response(work->type);
-        count_reply(out);
+        soft_count_reply(out);
     }
     return FRAME_COST + frame.size;
 }
@@ -238,9 +239,12 @@ static uint32_t advance_request(struct dapl_qp *qp)
 void soft_outbound_run(struct dapl_qp *qp)
 {
     struct soft_outbound *out = &qp->out;
+    if (qp->stranded && out->gathered)
+        out->gather_ban = GATHER_BAN;
+    out->gathered = 0;
     if (unlikely(qp->in.intake == SOFT_STARVED))
         soft_inbound_resume(qp);
-    put_notice(qp, &out->owes_resume, SOFT_RESUME);
+    soft_put_notice(qp, &out->owes_resume, SOFT_RESUME);
 
     for (uint32_t spent = 0; out->response_count || out->next != out->posted;) {
         if (spent >= BYTES_PER_TURN) {
@@ -256,7 +260,7 @@ void soft_outbound_run(struct dapl_qp *qp)
         spent += cost;
     }
 
-    put_notice(qp, &out->owes_finish, SOFT_FINISH);
+    soft_put_notice(qp, &out->owes_finish, SOFT_FINISH);
     if (unlikely(qp->in.intake == SOFT_FAULTED) && !out->response_count)
         soft_qp_fail(qp);
 }

@@ -11,14 +11,17 @@
 
 #include "dapl/soft/shm.h"
 
-#define TICK DAPL_MSEC
+/* A tick takes the processor from a poller, so it slows down while there is nothing to do. */
+#define TICK_MIN DAPL_MSEC
+#define TICK_MAX (16 * DAPL_MSEC)
+#define QUIET_TIME_POLLED (100 * DAPL_MSEC)
+#define QUIET_TIME_UNPOLLED (2 * DAPL_MSEC)
 #define TIDY_PERIOD (250 * DAPL_MSEC)
 
 enum {
-    VISITS_TO_DISARM = 32,
-    VISITS_TO_DISARM_BESIDE_SLEEPER = 4096,
-    QUIET_TICKS_POLLED = 100,
-    QUIET_TICKS_UNPOLLED = 2,
+    VISITS_TO_DISARM_MIN = 32,
+    VISITS_TO_DISARM_MAX = 4096,
+    TRAFFIC_TO_FORGIVE = 1024,
 };
 
 static unsigned glance(const atomic_uint *counter)
@@ -26,7 +29,7 @@ static unsigned glance(const atomic_uint *counter)
     return atomic_load_explicit(counter, memory_order_relaxed);
 }
 
-void soft_qp_transmit(struct dapl_qp *qp)
+DAPL_NOINLINE void soft_qp_transmit(struct dapl_qp *qp)
 {
     if (qp->state != SOFT_QP_RUNNING)
         return;
@@ -34,6 +37,7 @@ void soft_qp_transmit(struct dapl_qp *qp)
     if (qp->state != SOFT_QP_RUNNING)
         return;
     qp->link->ops->flush(qp);
+    qp->express = soft_express_is_possible(qp);
     if (unlikely(qp->unfinished) && qp->armed)
         dapl_task_defer(&qp->device->ia->loop, &qp->task);
 }
@@ -50,41 +54,58 @@ static void serve(struct dapl_qp *qp)
 
 static void set_armed(struct dapl_qp *qp, bool armed)
 {
+    if (qp->armed != armed) {
+        qp->armed_visits = 0;
+        qp->traffic_at_change = glance(&qp->traffic);
+    }
     qp->armed = armed;
-    qp->armed_visits = 0;
+    qp->express = false;
     if (qp->state == SOFT_QP_RUNNING)
         qp->link->ops->arm(qp);
 }
 
+/* A consumer that polls a little and then leaves work waiting has to poll longer next time. */
 static void take_over(struct dapl_qp *qp)
 {
+    const unsigned traffic = glance(&qp->traffic), polled_traffic = traffic - qp->traffic_at_change;
     qp->stranded = !qp->armed;
     set_armed(qp, true);
     serve(qp);
+    if (qp->stranded && polled_traffic >= TRAFFIC_TO_FORGIVE)
+        qp->visits_to_disarm = VISITS_TO_DISARM_MIN;
+    else if (qp->stranded && traffic != glance(&qp->traffic))
+        qp->visits_to_disarm = DAPL_MIN(2 * qp->visits_to_disarm, VISITS_TO_DISARM_MAX);
     qp->stranded = false;
 }
 
+/* Somebody who sleeps on the other CQ would be slow to wake once this poller has stopped. */
 static void consider_disarming(struct dapl_qp *qp)
 {
     const bool sleeper =
         (soft_cq_alerts(qp->request_cq) | soft_cq_alerts(qp->receive_cq)) & SOFT_CQ_ARMED;
-    if (++qp->armed_visits >= (sleeper ? VISITS_TO_DISARM_BESIDE_SLEEPER : VISITS_TO_DISARM))
+    if (++qp->armed_visits >= (sleeper ? VISITS_TO_DISARM_MAX : qp->visits_to_disarm))
         set_armed(qp, false);
+}
+
+static DAPL_NOINLINE void visit_in_full(struct dapl_qp *qp, struct dapl_cq *cq)
+{
+    if (qp->armed)
+        consider_disarming(qp);
+    qp->polling = cq;
+    serve(qp);
+    qp->polling = NULL;
 }
 
 void soft_qp_visit(struct soft_seat *seat, struct dapl_cq *cq)
 {
     struct dapl_qp *qp = seat->qp;
+    struct dapl_lock *lock = &qp->ep->object.lock;
     soft_bump(&seat->visits);
-    soft_qp_lock(qp);
-    if (unlikely(qp->armed))
-        consider_disarming(qp);
-    if (qp->out.visits_since_arrival < UINT32_MAX)
-        qp->out.visits_since_arrival++;
-    qp->polling = cq;
-    serve(qp);
-    qp->polling = NULL;
-    soft_qp_unlock(qp);
+    dapl_lock(lock);
+    qp->out.visits_since_arrival++;
+    if (!qp->express || !soft_express_poll(qp, cq))
+        visit_in_full(qp, cq);
+    dapl_unlock(lock);
 }
 
 void soft_qp_leave(struct dapl_qp *qp)
@@ -103,6 +124,7 @@ void soft_qp_leave(struct dapl_qp *qp)
 static void move_seat(struct soft_seat *seat, struct dapl_cq *cq, bool seated)
 {
     dapl_lock(&cq->evd->object.lock);
+    cq->reply_line = NULL;
     if (seated)
         dapl_list_append(&cq->seats, &seat->link);
     else
@@ -135,6 +157,13 @@ static void enlist(struct dapl_qp *qp, struct dapl_list *list, struct dapl_timer
         dapl_timer_start(&qp->device->ia->loop, timer, dapl_now() + period);
 }
 
+static void hasten_tick(struct dapl_device *device)
+{
+    if (device->tick_period > 2 * TICK_MIN)
+        dapl_timer_stop(&device->ia->loop, &device->tick);
+    device->tick_period = TICK_MIN;
+}
+
 void soft_qp_attend(struct dapl_qp *qp, uint32_t events)
 {
     soft_qp_lock(qp);
@@ -148,10 +177,11 @@ void soft_qp_attend(struct dapl_qp *qp, uint32_t events)
     qp->news = 0;
     soft_qp_unlock(qp);
 
-    qp->quiet_ticks = 0;
+    qp->quiet_time = 0;
     if (running && !qp->seated) {
         set_seated(qp, true);
-        enlist(qp, &qp->device->watched, &qp->device->tick, TICK);
+        hasten_tick(qp->device);
+        enlist(qp, &qp->device->watched, &qp->device->tick, TICK_MIN);
     }
     if (news)
         soft_conn_hear(qp->conn, news);
@@ -162,34 +192,38 @@ static void run_task(struct dapl_task *task)
     soft_qp_attend(dapl_container_of(task, struct dapl_qp, task), 0);
 }
 
-/* Takes no lock while all is well: a poller would have to wait for it. */
-static void check(struct dapl_qp *qp)
+/* Returns whether all is well, and then takes no lock: the poller would have to wait for it. */
+static bool check(struct dapl_qp *qp, uint64_t elapsed)
 {
     const unsigned visits = glance(&qp->seats[0].visits) + glance(&qp->seats[1].visits);
     const unsigned traffic = glance(&qp->traffic);
     const bool polled = visits != qp->seen_visits, was_seated = qp->seated;
-    qp->quiet_ticks = traffic == qp->seen_traffic ? qp->quiet_ticks + 1 : 0;
+    qp->quiet_time = traffic == qp->seen_traffic ? qp->quiet_time + elapsed : 0;
     qp->seen_visits = visits;
     qp->seen_traffic = traffic;
 
-    if (qp->quiet_ticks >= (polled ? QUIET_TICKS_POLLED : QUIET_TICKS_UNPOLLED))
+    if (qp->quiet_time >= (polled ? QUIET_TIME_POLLED : QUIET_TIME_UNPOLLED))
         set_seated(qp, false);
     if (polled && qp->seated)
-        return;
+        return true;
     soft_qp_lock(qp);
     take_over(qp);
     soft_qp_unlock(qp);
     if (!was_seated)
         enlist(qp, &qp->device->resting, &qp->device->tidy, TIDY_PERIOD);
+    return false;
 }
 
 static void tick(struct dapl_timer *timer)
 {
     struct dapl_device *device = dapl_container_of(timer, struct dapl_device, tick);
+    const uint64_t period = device->tick_period;
+    bool all_is_well = true;
     dapl_list_each (struct dapl_qp, qp, &device->watched, watch_link)
-        check(qp);
+        all_is_well &= check(qp, period);
+    device->tick_period = all_is_well ? DAPL_MIN(period + period / 8, TICK_MAX) : TICK_MIN;
     if (!dapl_list_is_empty(&device->watched))
-        dapl_timer_start(&device->ia->loop, timer, dapl_now() + TICK);
+        dapl_timer_start(&device->ia->loop, timer, dapl_now() + device->tick_period);
 }
 
 static void tidy(struct dapl_timer *timer)
@@ -207,6 +241,7 @@ static void tidy(struct dapl_timer *timer)
 void soft_progress_add(struct dapl_qp *qp)
 {
     qp->armed = true;
+    qp->visits_to_disarm = VISITS_TO_DISARM_MIN;
     qp->seats[0].qp = qp->seats[1].qp = qp;
     qp->task.run = run_task;
 }

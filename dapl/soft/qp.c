@@ -3,7 +3,13 @@
 #include "dapl/soft/shm.h"
 #include "dapl/util/inject.h"
 
-enum { REPLIES_NEEDED_AT_FIRST = 4 };
+enum {
+    REPLIES_NEEDED_AT_FIRST = 4,
+    BURST_MIN = 4, /* requests outstanding */
+    GATHERED_BYTES_MAX = 1024,
+    GATHERED_MAX_SHM = 8,
+    GATHERED_MAX_TCP = 32,
+};
 
 static void free_qp(struct dapl_qp *qp)
 {
@@ -87,25 +93,32 @@ void soft_qp_finish(struct dapl_qp *qp)
     soft_qp_unlock(qp);
 }
 
-void soft_qp_tell(struct dapl_qp *qp, enum soft_news news)
+static void stop(struct dapl_qp *qp)
+{
+    qp->state = SOFT_QP_STOPPED;
+    qp->express = false;
+}
+
+DAPL_COLD void soft_qp_tell(struct dapl_qp *qp, enum soft_news news)
 {
     if (qp->state != SOFT_QP_RUNNING)
         return;
     if (news != SOFT_NEWS_FINISH)
-        qp->state = SOFT_QP_STOPPED;
+        stop(qp);
     qp->news |= news;
     dapl_task_defer(&qp->device->ia->loop, &qp->task);
 }
 
 void soft_qp_fail(struct dapl_qp *qp)
 {
-    qp->state = SOFT_QP_STOPPED;
+    stop(qp);
     qp->link->goodbye.flags = SOFT_BROKEN;
     dapl_ep_signal(qp->ep, DAPL_SIGNAL_FAILED);
 }
 
 void soft_qp_revoke(struct dapl_qp *qp, uint32_t key)
 {
+    qp->source_key.length = qp->sink_key.length = 0;
     if (qp->link && qp->link->ops->revoke)
         qp->link->ops->revoke(qp, key);
 }
@@ -134,7 +147,7 @@ void dapl_tp_qp_error(struct dapl_ep *ep)
     /* A last look, so that what the peer has acknowledged is not reported as flushed. */
     if (qp->state == SOFT_QP_RUNNING && qp->out.done != qp->out.next)
         qp->link->ops->receive(qp);
-    qp->state = SOFT_QP_STOPPED;
+    stop(qp);
     qp->news = 0;
     if (ep->datagram)
         soft_datagram_close(qp);
@@ -169,23 +182,25 @@ void dapl_tp_qp_destroy(struct dapl_ep *ep)
 }
 
 void soft_work_fill(struct soft_work *work, struct dapl_dto *dto,
-                    const struct dapl_request *request)
+                    const struct dapl_request *request, DAT_LMR_TRIPLET *room)
 {
     work->dto = dto;
     work->length = dto->length;
-    work->outcome = (struct dapl_outcome){0};
-    DAT_LMR_TRIPLET *kept = work->segments;
+    work->outcome.status = DAT_DTO_SUCCESS;
+    work->outcome.length = work->outcome.value = 0;
+    work->outcome.arrival = DAPL_ARRIVED_PLAIN;
+    work->solicited = false;
+    if (request->segment_count <= 1) {
+        work->first = request->segment_count ? request->segments[0] : (DAT_LMR_TRIPLET){0};
+        work->segments = &work->first;
+        return;
+    }
+    work->segments = room;
+    room->segment_length = 0;
     for (int i = 0; i < request->segment_count; i++)
         if (request->segments[i].segment_length)
-            *kept++ = request->segments[i];
-}
-
-static struct soft_request *next_request(struct dapl_qp *qp)
-{
-    const uint32_t index = qp->out.posted++ & qp->out.mask;
-    struct soft_request *slot = &qp->out.requests[index];
-    slot->work.segments = &qp->segments[index * qp->request_segments];
-    return slot;
+            *room++ = request->segments[i];
+    work->first = work->segments[0];
 }
 
 static void describe(struct soft_request *slot, const struct dapl_request *request)
@@ -206,6 +221,8 @@ static void describe(struct soft_request *slot, const struct dapl_request *reque
     slot->work.flags = frames[request->op].flags |
                        (request->flags & DAT_COMPLETION_SOLICITED_WAIT_FLAG ? SOFT_SOLICITED : 0);
     slot->work.fenced = request->flags & DAT_COMPLETION_BARRIER_FENCE_FLAG;
+    if (request->op == DAPL_OP_SEND) /* which uses none of the rest */
+        return;
     slot->address = request->remote_address;
     slot->key = request->remote_key;
     slot->value = request->immediate;
@@ -213,20 +230,44 @@ static void describe(struct soft_request *slot, const struct dapl_request *reque
     slot->operands[1] = request->swap;
 }
 
+/*
+ * Several small frames cost little more than one: a system call, or the wait for a cache line. So
+ * in the midst of a burst, by a consumer that polls, they wait for company or for its next poll.
+ */
+static bool may_gather(struct dapl_qp *qp, uint32_t length)
+{
+    struct soft_outbound *out = &qp->out;
+    const struct dapl_queue *queue = &qp->ep->requests;
+    if (queue->tail - soft_load(&queue->head) < BURST_MIN || qp->armed ||
+        length > GATHERED_BYTES_MAX ||
+        out->gathered + 1 >= (qp->shm ? GATHERED_MAX_SHM : GATHERED_MAX_TCP))
+        return false;
+    if (likely(!out->gather_ban))
+        return true;
+    out->gather_ban--;
+    return false;
+}
+
 int dapl_tp_post_request(struct dapl_ep *ep, struct dapl_dto *dto,
                          const struct dapl_request *request)
 {
     struct dapl_qp *qp = ep->qp;
-    struct soft_request *slot = next_request(qp);
-    soft_work_fill(&slot->work, dto, request);
+    const bool waits = may_gather(qp, dto->length);
+    /* The peer is waiting, so the frame goes first and our own record after. */
+    const bool is_sent =
+        !waits && qp->express && !qp->out.gathered && soft_express_send(qp, request);
+    const size_t index = qp->out.posted++ & qp->out.mask;
+    struct soft_request *slot = &qp->out.requests[index];
+    soft_work_fill(&slot->work, dto, request, &qp->segments[index * qp->request_segments]);
     if (request->op == DAPL_OP_SEND_DATAGRAM) {
         soft_datagram_send(qp, &slot->work, request);
         return 0;
     }
     describe(slot, request);
-    qp->posting = true;
-    soft_qp_transmit(qp);
-    qp->posting = false;
+    if (waits)
+        qp->out.gathered++;
+    else if (!is_sent && !(qp->express && soft_express_transmit(qp)))
+        soft_qp_transmit(qp);
     return 0;
 }
 
@@ -243,11 +284,10 @@ int dapl_tp_post_receive(struct dapl_ep *ep, struct dapl_dto *dto,
                          const struct dapl_request *request)
 {
     struct dapl_qp *qp = ep->qp;
-    const uint32_t index = qp->in.posted++ & qp->in.mask;
-    struct soft_work *work = &qp->in.receives[index];
-    work->segments =
-        &qp->segments[(qp->out.mask + 1) * qp->request_segments + index * qp->receive_segments];
-    soft_work_fill(work, dto, request);
+    const size_t index = qp->in.posted++ & qp->in.mask;
+    soft_work_fill(
+        &qp->in.receives[index], dto, request,
+        &qp->segments[(qp->out.mask + 1) * qp->request_segments + index * qp->receive_segments]);
     if (unlikely(qp->in.intake == SOFT_STARVED))
         soft_qp_transmit(qp);
     return 0;

@@ -34,9 +34,13 @@ struct soft_outbound {
     bool framed;     /* the next one's first frame has gone */
     bool restart, owes_resume, owes_finish;
 
+    /* How many posts have not been looked at yet; how many more may not wait like that. */
+    uint32_t gathered, gather_ban;
+
     uint32_t ack_sent;
     /* See soft_ack_is_due. */
-    uint32_t replies, replies_needed, visits_since_arrival;
+    uint32_t replies, replies_needed;
+    uint64_t visits_since_arrival;
 
     uint32_t first_response, response_count;
     struct soft_response responses[SOFT_READS_MAX];
@@ -66,6 +70,12 @@ struct soft_inbound {
     uint32_t fault, faulty_request;
 };
 
+/* The last key that express.c looked up. Its length is 0 when there is none. */
+struct soft_known_key {
+    uint32_t key;
+    uint64_t start, length;
+};
+
 enum soft_qp_state { SOFT_QP_WAITING, SOFT_QP_RUNNING, SOFT_QP_STOPPED };
 
 /* What the connection manager has to hear. All but the first end the connection. */
@@ -85,13 +95,14 @@ struct dapl_qp {
     struct dapl_cq *polling; /* the CQ whose poll is driving it, if any */
     struct dapl_shared_queue *srq;
     struct soft_keyring keys;
+    struct soft_known_key source_key, sink_key;
     enum soft_qp_state state;
     unsigned news;
+    bool express;    /* nothing stands in the way of express.c */
     bool armed;      /* the progress thread answers for it, not a poller */
     bool unfinished; /* it could do more at once */
-    bool posting;    /* a post is driving it */
     bool stranded;   /* its poller went away without a word, and this turn makes up for it */
-    uint32_t armed_visits;
+    uint32_t armed_visits, visits_to_disarm, traffic_at_change;
     atomic_uint traffic; /* goes up whenever anything moves */
 
     struct soft_inbound in;
@@ -102,7 +113,8 @@ struct dapl_qp {
     struct dapl_device *device;
     struct soft_conn *conn;
     bool seated;
-    unsigned seen_visits, seen_traffic, quiet_ticks;
+    unsigned seen_visits, seen_traffic;
+    uint64_t quiet_time;
     struct dapl_list watch_link, group_link;
     struct dapl_task task;
     struct dapl_list starved_link; /* under the SRQ's lock */
@@ -139,9 +151,9 @@ void soft_qp_tell(struct dapl_qp *qp, enum soft_news news);
 /* Stops it, and has the core break the connection. */
 void soft_qp_fail(struct dapl_qp *qp);
 void soft_qp_revoke(struct dapl_qp *qp, uint32_t key);
-/* Keeps the segments that are not empty. */
+/* Keeps the segments that are not empty, in `room` if there are several. */
 void soft_work_fill(struct soft_work *work, struct dapl_dto *dto,
-                    const struct dapl_request *request);
+                    const struct dapl_request *request, DAT_LMR_TRIPLET *room);
 
 /* progress.c. With the IA's lock alone: */
 void soft_progress_open(struct dapl_device *device);
@@ -180,7 +192,10 @@ void soft_outbound_rewind(struct dapl_qp *qp);
 void soft_outbound_refused(struct dapl_qp *qp, uint32_t number, uint32_t status);
 /* Completes the oldest request with this status, and breaks the connection. */
 void soft_outbound_fail(struct dapl_qp *qp, DAT_DTO_COMPLETION_STATUS status);
+/* Puts a frame with no payload, if it is owed and there is room. */
+void soft_put_notice(struct dapl_qp *qp, bool *owed, enum soft_frame_type type);
 bool soft_ack_is_due(struct dapl_qp *qp);
+void soft_count_reply(struct soft_outbound *out);
 
 DAPL_INLINE struct soft_request *soft_request_at(const struct dapl_qp *qp, uint32_t position)
 {

@@ -13,7 +13,7 @@
 enum {
     LENT_MIN = 8192,    /* from here on, one copy by the kernel beats two through the ring */
     RING_CHUNK = 32768, /* the peer empties one while we fill the next */
-    VISITS_BEFORE_NUDGE = 1024,
+    VISITS_BEFORE_NUDGE = 4096,
     BELL = 'b',
     NUDGE = 'n',
 };
@@ -21,11 +21,6 @@ enum {
 static uint32_t whole_lines(uint32_t size)
 {
     return (size + DAPL_CACHE_LINE - 1) & -DAPL_CACHE_LINE;
-}
-
-static uint16_t mark_of(uint32_t slot)
-{
-    return (uint16_t)(slot + 1);
 }
 
 static DAPL_NOINLINE void send_byte(const struct soft_shm *shm, char byte)
@@ -47,7 +42,7 @@ static bool has_loans(struct soft_shm *shm)
     return shm->lends;
 }
 
-void soft_shm_nudge(struct dapl_qp *qp)
+DAPL_NOINLINE void soft_shm_nudge(struct dapl_qp *qp)
 {
     struct soft_shm *shm = qp->shm;
     if (qp->out.acked == qp->out.next || shm->nudged_at == qp->out.next ||
@@ -57,10 +52,23 @@ void soft_shm_nudge(struct dapl_qp *qp)
     send_byte(shm, NUDGE);
 }
 
+void soft_shm_count_wait(struct dapl_qp *qp)
+{
+    if (unlikely(++qp->shm->overdue_visits % VISITS_BEFORE_NUDGE == 0))
+        soft_shm_nudge(qp);
+}
+
 static void look_for_room(struct soft_shm *shm)
 {
     shm->slot_limit = soft_acquire(&shm->theirs->slots_taken) + SOFT_SLOTS;
     shm->byte_limit = soft_acquire(&shm->theirs->bytes_taken) + SOFT_RING_BYTES;
+}
+
+bool soft_shm_has_slots(struct soft_shm *shm, uint32_t count)
+{
+    if (unlikely(shm->slot_limit - shm->slots_put < count))
+        look_for_room(shm);
+    return shm->slot_limit - shm->slots_put >= count;
 }
 
 static void lend(struct soft_shm *shm, struct soft_slot *slot, struct soft_frame *frame,
@@ -93,9 +101,7 @@ static bool fill_ring(struct soft_shm *shm, struct soft_frame *frame,
 static bool shm_put(struct dapl_qp *qp, struct soft_frame *frame, const struct soft_pieces *payload)
 {
     struct soft_shm *shm = qp->shm;
-    if (shm->slots_put == shm->slot_limit)
-        look_for_room(shm);
-    if (shm->slots_put == shm->slot_limit)
+    if (!soft_shm_has_slots(shm, 1))
         return false;
 
     struct soft_slot *slot = &shm->mine->slots[shm->slots_put % SOFT_SLOTS];
@@ -106,12 +112,11 @@ static bool shm_put(struct dapl_qp *qp, struct soft_frame *frame, const struct s
     else if (!fill_ring(shm, frame, payload))
         return false;
 
-    uint32_t lead;
-    frame->mark = mark_of(shm->slots_put++);
-    memcpy(&lead, frame, sizeof(lead));
-    memcpy(&slot->frame.size, &frame->size, sizeof(*frame) - sizeof(lead));
-    soft_release(&slot->lead, lead);
+    memcpy(&slot->frame.size, &frame->size, sizeof(*frame) - sizeof(slot->lead));
+    soft_release(&slot->lead,
+                 soft_lead_of(frame->type, frame->flags, soft_mark_of(shm->slots_put++)));
     shm->has_news = true;
+    shm->overdue_visits = 0;
     return true;
 }
 
@@ -123,7 +128,7 @@ static void report_taken(struct soft_shm *shm)
     shm->has_news = true;
 }
 
-static void shm_flush(struct dapl_qp *qp)
+DAPL_NOINLINE void soft_shm_flush(struct dapl_qp *qp)
 {
     struct soft_shm *shm = qp->shm;
     if (soft_ack_is_due(qp)) {
@@ -196,7 +201,7 @@ static uint32_t take_frame(struct dapl_qp *qp)
     const uint32_t lead = soft_acquire(&slot->lead);
     struct soft_frame frame;
     memcpy(&frame, &lead, sizeof(lead));
-    if (frame.mark != mark_of(shm->slots_taken) || shm->halted)
+    if (frame.mark != soft_mark_of(shm->slots_taken) || shm->halted)
         return 0;
     memcpy(&frame.size, &slot->frame.size, sizeof(frame) - sizeof(lead));
     atomic_signal_fence(memory_order_seq_cst); /* from here on, only the copy is read */
@@ -258,10 +263,9 @@ static void shm_receive(struct dapl_qp *qp)
     else if (unlikely(shm->hung_up))
         take_hang_up(qp);
 
-    if (traffic != soft_load(&qp->traffic) || qp->out.acked == qp->out.next)
+    if (traffic != soft_load(&qp->traffic))
         shm->overdue_visits = 0;
-    else if (++shm->overdue_visits == VISITS_BEFORE_NUDGE)
-        soft_shm_nudge(qp);
+    soft_shm_count_wait(qp);
 }
 
 static void shm_arm(struct dapl_qp *qp)
@@ -344,7 +348,7 @@ static void shm_destroy(struct soft_link *link)
 
 static const struct soft_link_ops ops = {.receive = shm_receive,
                                          .put = shm_put,
-                                         .flush = shm_flush,
+                                         .flush = soft_shm_flush,
                                          .arm = shm_arm,
                                          .woken = shm_woken,
                                          .revoke = shm_revoke,

@@ -5,6 +5,9 @@
 #ifndef DAPL_SOFT_SHM_H
 #define DAPL_SOFT_SHM_H
 
+#include <endian.h>
+#include <string.h>
+
 #include "dapl/soft/qp.h"
 #include "dapl/soft/ring.h"
 
@@ -39,7 +42,28 @@ struct soft_shm *soft_shm_of(struct soft_link *link);
 void soft_shm_ring(struct soft_shm *shm);
 /* Wakes it anyway, if requests are waiting for a poller that may have gone. */
 void soft_shm_nudge(struct dapl_qp *qp);
+/* Does so when this has been called many times with nothing moving. */
+void soft_shm_count_wait(struct dapl_qp *qp);
 void soft_shm_read_ack(struct dapl_qp *qp);
+void soft_shm_flush(struct dapl_qp *qp);
+bool soft_shm_has_slots(struct soft_shm *shm, uint32_t count);
+
+DAPL_INLINE uint8_t soft_mark_of(uint32_t slot)
+{
+    return (uint8_t)(slot / SOFT_SLOTS + 1);
+}
+
+/* The first word of a frame. */
+DAPL_INLINE uint32_t soft_lead_of(uint8_t type, uint8_t flags, uint8_t mark)
+{
+    return htole32(type | (uint32_t)flags << 8 | (uint32_t)mark << 24);
+}
+
+/* express.c. The last three return false to leave the job to the general code. */
+bool soft_express_is_possible(const struct dapl_qp *qp);
+bool soft_express_send(struct dapl_qp *qp, const struct dapl_request *request);
+bool soft_express_transmit(struct dapl_qp *qp);
+bool soft_express_poll(struct dapl_qp *qp, struct dapl_cq *cq);
 
 /* A copy between the processes. The peer allows it for as long as *permit is `expected`. */
 struct soft_copy {
@@ -53,6 +77,7 @@ struct soft_copy {
 
 /* Shares a large one with the peer. With `in_order`, the last byte becomes visible last. */
 bool soft_cma_copy(struct soft_shm *shm, const struct soft_copy *copy, bool in_order);
+bool soft_cma_has_offer(const struct soft_shm *shm);
 /* Makes the half that the peer has on offer, if any. */
 void soft_cma_help(struct dapl_qp *qp);
 void soft_cma_grant(struct soft_shm *shm, const struct soft_region *region, uint32_t key);
@@ -64,6 +89,8 @@ enum soft_direct { SOFT_DIRECT_NO, SOFT_DIRECT_WAIT, SOFT_DIRECT_MOVED };
 /* Moves the next part of the request without a frame, and advances out.offset, if that is best. */
 enum soft_direct soft_direct_try(struct dapl_qp *qp, const struct soft_request *request);
 
+/* For what the peer may change between a check and a use. */
+#define soft_read_once(field) (*(const volatile __typeof__(*(field)) *)(field))
 #define soft_load(word) atomic_load_explicit(word, memory_order_relaxed)
 #define soft_store(word, value) atomic_store_explicit(word, value, memory_order_relaxed)
 #define soft_acquire(word) atomic_load_explicit(word, memory_order_acquire)

@@ -96,8 +96,7 @@ int dapl_tp_srq_post(struct dapl_srq *srq, struct dapl_dto *dto, const struct da
         block = block->older;
     const size_t index = dto->index - block->first;
     struct soft_work *work = &block->works[index];
-    work->segments = &block->segments[index * room_for_segments(srq)];
-    soft_work_fill(work, dto, request);
+    soft_work_fill(work, dto, request, &block->segments[index * room_for_segments(srq)]);
     soft_work_append(&queue->buffers, work);
     queue->count++;
 

@@ -15,18 +15,15 @@ enum {
     COPIED_MAX = 4096, /* a larger payload is sent from where it lies */
     PEEK_SIZE = 512,   /* what is read beyond a large payload, as another is likely to follow */
     READS_PER_TURN = 16,
-    GATHER_BAN = 4096, /* posts that go at once, after a gathered one was left waiting */
     PENDING_MAX = SOFT_SEGMENTS_MAX + 2,
 };
 
 struct tcp {
     struct soft_link link;
     uint32_t interest;
-    bool blocked;   /* the socket is full */
-    bool deaf;      /* the peer takes no more; what it sent before may still be read */
-    bool gathering; /* frames wait for the next poll */
+    bool blocked; /* the socket is full */
+    bool deaf;    /* the peer takes no more; what it sent before may still be read */
     bool parting;
-    uint32_t gather_ban;
 
     /* To be sent: out[sent..staged], then the pending pieces. Nothing is staged behind those. */
     uint32_t sent, staged;
@@ -94,7 +91,6 @@ static bool send_output(struct tcp *tcp)
         tcp->deaf = true;
 
     tcp->blocked = true;
-    tcp->gathering = false;
     if (tcp->deaf || !has_output(tcp))
         forget_output(tcp);
     if (count < 0 && errno == EFAULT)
@@ -141,30 +137,12 @@ static void tcp_arm(struct dapl_qp *qp)
     set_interest(tcp, EPOLLRDHUP | (qp->armed ? EPOLLIN | (tcp->blocked ? EPOLLOUT : 0) : 0));
 }
 
-/* A post in the midst of a burst, by a consumer that polls, leaves the system call to the poll. */
-static bool may_gather(struct dapl_qp *qp, struct tcp *tcp)
-{
-    if (qp->stranded && tcp->gathering)
-        tcp->gather_ban = GATHER_BAN;
-    if (!qp->posting || qp->armed || has_pending(tcp) || qp->out.next - qp->out.acked < 2)
-        return false;
-    if (!tcp->gather_ban)
-        return true;
-    tcp->gather_ban--;
-    return false;
-}
-
 static void tcp_flush(struct dapl_qp *qp)
 {
     struct tcp *tcp = tcp_of(qp->link);
-    if (may_gather(qp, tcp)) {
-        tcp->gathering = true;
-        return;
-    }
     const bool was_blocked = tcp->blocked;
-    if (soft_ack_is_due(qp) &&
-        tcp_put(qp, &(struct soft_frame){.type = SOFT_ACK, .ack = qp->in.executed}, NULL))
-        qp->out.ack_sent = qp->in.executed;
+    bool owed = soft_ack_is_due(qp);
+    soft_put_notice(qp, &owed, SOFT_ACK);
     if (send_output(tcp))
         soft_bump(&qp->traffic);
     if (was_blocked && !tcp->blocked)

@@ -76,7 +76,8 @@ enum soft_frame_flags {
 
 struct soft_frame {
     uint8_t type, flags;
-    uint16_t mark;  /* shared memory only: tells a new frame from the last lap's */
+    uint8_t zero;
+    uint8_t mark;   /* shared memory only: tells a new frame from the last lap's */
     uint32_t size;  /* of the payload that comes with this frame */
     uint32_t ack;   /* how many of the peer's requests have been carried out */
     uint32_t total; /* the length of the whole request */

@@ -1,6 +1,10 @@
 /*
- * The data path's lock: one atomic operation to take, a plain store to release, and no system
- * call unless it is contended. A zeroed lock is free, and it needs no destructor.
+ * The data path's lock. A zeroed lock is free, and it needs no destructor.
+ *
+ * An atomic operation waits for every earlier store, and a store to a line that a peer is reading
+ * takes long. So a thread that takes a lock many times in a row is given it for good, and then
+ * enters with plain stores. Another thread takes it back with a system call, and the run that earns
+ * it grows each time.
  *
  * A thread that polls would retake a plain spin lock for ever. So a thread that has to wait says
  * so, and newcomers then queue behind it.
@@ -9,26 +13,50 @@
 #define DAPL_UTIL_LOCK_H
 
 #include <stdatomic.h>
+#include <stdint.h>
 
 #include "dapl/util/compiler.h"
 
+enum dapl_lock_door { DAPL_LOCK_COMMON, DAPL_LOCK_FAVOURED };
+
 struct dapl_lock {
-    atomic_uint held;
+    _Atomic(void *) favourite; /* the thread that has it for good; the common door stays shut */
+    atomic_uchar shut[2];      /* by door */
+    uint8_t door;              /* the holder's */
+    uint8_t revocations;
     atomic_uint wanted; /* a futex mutex among the contenders: 0 free, 1 taken, 2 with sleepers */
+
+    /* A late store to the favoured door would harm a successor, so there never is one. */
+    void *only_favourite;
+    uint32_t last_holder, run;
 };
 
-void dapl_lock_contended(struct dapl_lock *lock);
+void dapl_lock_slowly(struct dapl_lock *lock);
+/* For a thread that should leave the favour to others. */
+void dapl_lock_decline_favour(void);
+
+DAPL_INLINE void *dapl_this_thread(void)
+{
+    return __builtin_thread_pointer();
+}
 
 DAPL_INLINE void dapl_lock(struct dapl_lock *lock)
 {
-    if (unlikely(atomic_load_explicit(&lock->wanted, memory_order_relaxed) ||
-                 atomic_exchange_explicit(&lock->held, 1, memory_order_acquire)))
-        dapl_lock_contended(lock);
+    void *self = dapl_this_thread();
+    if (likely(atomic_load_explicit(&lock->favourite, memory_order_relaxed) == self)) {
+        /* The fence between this store and this load is the other thread's membarrier. */
+        atomic_store_explicit(&lock->shut[DAPL_LOCK_FAVOURED], 1, memory_order_relaxed);
+        atomic_signal_fence(memory_order_seq_cst);
+        if (likely(atomic_load_explicit(&lock->favourite, memory_order_acquire) == self))
+            return;
+        atomic_store_explicit(&lock->shut[DAPL_LOCK_FAVOURED], 0, memory_order_release);
+    }
+    dapl_lock_slowly(lock);
 }
 
 DAPL_INLINE void dapl_unlock(struct dapl_lock *lock)
 {
-    atomic_store_explicit(&lock->held, 0, memory_order_release);
+    atomic_store_explicit(&lock->shut[lock->door], 0, memory_order_release);
 }
 
 #endif

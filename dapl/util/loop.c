@@ -132,6 +132,7 @@ static void *run(void *argument)
 {
     struct dapl_loop *loop = argument;
     current_loop = loop;
+    dapl_lock_decline_favour();
     pthread_setname_np(pthread_self(), "dapl-progress");
 
     pthread_mutex_lock(loop->mutex);
