@@ -1,0 +1,10 @@
+include test/ucm/sources.mk
+
+TEST_PROGRAMS += $(addprefix $(BUILD)/test/,ucm-sim ucm-unit)
+
+$(BUILD)/test/ucm-sim: $(call objects,test/ucm/simulate.c test/ucm/scenario.c $(UCM_SIM_SOURCES))
+	$(call link_program,$(UCM_SIM_LIBS))
+
+$(BUILD)/test/ucm-unit: $(TEST_RUNNER) $(call objects,$(UCM_SIM_SOURCES) openib_ucm/port.c \
+		dapl/util/address.c $(addprefix test/ucm/,unit.c port_test.c protocol_test.c scenario.c))
+	$(call link_test,$(UCM_SIM_LIBS) -libverbs)

@@ -1,0 +1,9 @@
+#include "test/ucm/unit.h"
+
+int main(void)
+{
+    Suite *suite = suite_create("ucm");
+    add_port_tests(suite);
+    add_protocol_tests(suite);
+    return test_run_suite(suite);
+}
