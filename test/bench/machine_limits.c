@@ -20,7 +20,7 @@
 
 enum { COPY_BYTES = 1 << 20, ROUNDS_PER_LOOK = 256 };
 
-static const double WARMUP_S = 0.02, RUN_S = 0.2;
+static const double WARMUP_S = 0.02, RUN_S = 0.1;
 
 /* One cache line each way, too far apart to be prefetched together. */
 static struct lines {
