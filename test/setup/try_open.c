@@ -4,7 +4,7 @@
  *   try-open LIBDAT list
  *   try-open LIBDAT open NAME...       prints "NAME: STATUS REASON" for each
  *   try-open LIBDAT register NAME...   the same, for an open and then a 1 MiB region, tried twice
- *   try-open LIBDAT leaks NAME...      opens each many times; fails if the process grows
+ *   try-open LIBDAT leaks NAME...      opens each many times; fails if the process keeps growing
  */
 #include <dirent.h>
 #include <dlfcn.h>
@@ -80,24 +80,30 @@ static int count_files(const char *path)
     return count;
 }
 
-/* The first rounds load libraries and fill malloc's caches, which count as in use. */
+static long bytes_in_use(void)
+{
+    return (long)mallinfo2().uordblks;
+}
+
+/* A provider holds some freed objects back, to catch stale handles, so growth has only to stop. */
 static int find_leaks(char **names)
 {
-    enum { WARM_UP = 10, ROUNDS = 20, SMALLEST_BLOCK = 16 };
-    long bytes = 0;
-    int files = 0, threads = 0;
-    for (int sign = -1; sign <= 1; sign += 2) {
-        for (int round = 0; round < (sign < 0 ? WARM_UP : ROUNDS); round++) {
+    enum { BATCHES = 12, ROUNDS = 10 };
+    for (int batch = 0; batch < BATCHES; batch++) {
+        int files = -count_files("/proc/self/fd"), threads = -count_files("/proc/self/task");
+        long bytes = -bytes_in_use();
+        for (int round = 0; round < ROUNDS; round++) {
             for (char **name = names; *name; name++)
                 attempt(*name, 0);
         }
-        files += sign * count_files("/proc/self/fd");
-        threads += sign * count_files("/proc/self/task");
-        bytes += sign * (long)mallinfo2().uordblks;
+        bytes += bytes_in_use();
+        files += count_files("/proc/self/fd");
+        threads += count_files("/proc/self/task");
+        printf("grew by %ld bytes, %d descriptors and %d threads\n", bytes, files, threads);
+        if (bytes <= 0 && files == 0 && threads == 0)
+            return EXIT_SUCCESS;
     }
-    printf("grew by %ld bytes, %d descriptors and %d threads\n", bytes, files, threads);
-    return bytes < ROUNDS * SMALLEST_BLOCK && files == 0 && threads == 0 ? EXIT_SUCCESS
-                                                                         : EXIT_FAILURE;
+    return EXIT_FAILURE;
 }
 
 int main(int argc, char **argv)
