@@ -9,6 +9,7 @@
 struct dapl_listener {
     struct dapl_cm *cm;
     struct dapl_watch watch;
+    struct dapl_list open_link; /* in the process's list, which has a lock of its own */
     uint16_t port;
     int users;
 };

@@ -13,6 +13,39 @@
 
 enum { READS_PER_TURN = 64, BUFFER_SIZE = 4 << 20, PORT_TRIES = 64, SEND_TRIES = 3 };
 
+/* A forked child's copy of a socket would keep a listener, or a dead process, seemingly alive. */
+static pthread_mutex_t fork_mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct dapl_list open_sockets = {&open_sockets, &open_sockets};
+
+static void hold_forks(void)
+{
+    pthread_mutex_lock(&fork_mutex);
+}
+
+static void allow_forks(void)
+{
+    pthread_mutex_unlock(&fork_mutex);
+}
+
+static void disown(struct dapl_listener *listener)
+{
+    if (dapl_list_is_linked(&listener->open_link))
+        close(listener->watch.fd);
+    dapl_list_remove(&listener->open_link);
+}
+
+static void disown_all_in_child(void)
+{
+    dapl_list_each (struct dapl_listener, listener, &open_sockets, open_link)
+        disown(listener);
+    allow_forks();
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+    pthread_atfork(hold_forks, allow_forks, disown_all_in_child);
+}
+
 /* The error queue holds the questions that ICMP sent back. */
 static bool read_bounce(struct dapl_listener *listener)
 {
@@ -97,33 +130,45 @@ bool ucm_udp_ask(struct ucm_engine *engine, const struct ucm_socket *to, const u
            error == ECONNREFUSED;
 }
 
-/* Returns 0 or an errno value. */
-static int open_socket(struct dapl_cm *cm, struct dapl_listener *listener, uint16_t port)
-{
-    struct dapl_ia *ia = cm->link.ia;
-    const int fd = DAPL_TRY(-1, socket, ia->address.any.sa_family,
-                            SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (fd < 0)
-        return errno;
-    setsockopt(fd, SOL_SOCKET, SO_RCVBUF, &(int){BUFFER_SIZE}, sizeof(int));
-
-    *listener = (struct dapl_listener){.cm = cm, .watch.ready = on_ready};
-    union dapl_address address = dapl_address_with_port(&ia->address, port);
-    socklen_t size = dapl_address_size(&address);
-    const int error =
-        DAPL_TRY(-1, bind, fd, &address.any, size) != 0 || getsockname(fd, &address.any, &size) != 0
-            ? errno
-            : dapl_watch_add(&ia->loop, &listener->watch, fd, EPOLLIN);
-    if (error)
-        close(fd);
-    listener->port = dapl_address_port(&address.any);
-    return error;
-}
-
 static void close_socket(struct dapl_listener *listener)
 {
     dapl_watch_remove(&listener->cm->link.ia->loop, &listener->watch);
-    close(listener->watch.fd);
+    hold_forks();
+    disown(listener);
+    allow_forks();
+}
+
+static int bind_and_watch(struct dapl_listener *listener, uint16_t port)
+{
+    struct dapl_ia *ia = listener->cm->link.ia;
+    const int fd = listener->watch.fd;
+    setsockopt(fd, SOL_SOCKET, SO_RCVBUF, &(int){BUFFER_SIZE}, sizeof(int));
+    union dapl_address address = dapl_address_with_port(&ia->address, port);
+    socklen_t size = dapl_address_size(&address);
+    if (DAPL_TRY(-1, bind, fd, &address.any, size) != 0 ||
+        getsockname(fd, &address.any, &size) != 0)
+        return errno;
+    listener->port = dapl_address_port(&address.any);
+    return dapl_watch_add(&ia->loop, &listener->watch, fd, EPOLLIN);
+}
+
+/* Returns 0 or an errno value. */
+static int open_socket(struct dapl_cm *cm, struct dapl_listener *listener, uint16_t port)
+{
+    *listener = (struct dapl_listener){.cm = cm, .watch.ready = on_ready};
+    hold_forks();
+    listener->watch.fd = DAPL_TRY(-1, socket, cm->link.ia->address.any.sa_family,
+                                  SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    int error = listener->watch.fd < 0 ? errno : 0;
+    if (!error)
+        dapl_list_append(&open_sockets, &listener->open_link);
+    allow_forks();
+
+    if (!error)
+        error = bind_and_watch(listener, port);
+    if (error)
+        close_socket(listener);
+    return error;
 }
 
 DAT_RETURN ucm_udp_open(struct dapl_cm *cm)

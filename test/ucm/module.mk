@@ -1,6 +1,6 @@
 include test/ucm/sources.mk
 
-TEST_PROGRAMS += $(addprefix $(BUILD)/test/,ucm-sim ucm-unit)
+TEST_PROGRAMS += $(addprefix $(BUILD)/test/,ucm-sim ucm-unit ucm-device)
 
 $(BUILD)/test/ucm-sim: $(call objects,test/ucm/simulate.c test/ucm/scenario.c $(UCM_SIM_SOURCES))
 	$(call link_program,$(UCM_SIM_LIBS))
@@ -8,3 +8,7 @@ $(BUILD)/test/ucm-sim: $(call objects,test/ucm/simulate.c test/ucm/scenario.c $(
 $(BUILD)/test/ucm-unit: $(TEST_RUNNER) $(call objects,$(UCM_SIM_SOURCES) openib_ucm/port.c \
 		dapl/util/address.c $(addprefix test/ucm/,unit.c port_test.c protocol_test.c scenario.c))
 	$(call link_test,$(UCM_SIM_LIBS) -libverbs)
+
+$(BUILD)/test/ucm-device: $(call objects,test/ucm/device_test.c openib_ucm/protocol/wire.c \
+		$(wildcard test/conformance/kit/*.c)) $(TEST_RUNNER) $(LIBDAT)
+	$(call link_test)
