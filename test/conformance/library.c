@@ -108,6 +108,7 @@ TEST(signals_are_left_to_the_program)
     CHECK(pthread_sigmask(SIG_BLOCK, &set, NULL) == 0 && kill(getpid(), SIGUSR1) == 0);
     expect_working(&p.client, &p.server);
     EQUAL(sigwaitinfo(&set, NULL), SIGUSR1);
+    CHECK(pthread_sigmask(SIG_UNBLOCK, &set, NULL) == 0);
 }
 
 TEST(strerror_names_type_and_subtype)

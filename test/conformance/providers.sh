@@ -25,16 +25,10 @@ on_soft() { # shm|shm-no-cma|tcp|tcp-ipv6 PROGRAM [OPTION...]
     include "$2 on $1" isolated env "${settings[@]}" "$BUILD/test/$2" "${ia[@]}" "${@:3}"
 }
 
-# In the guest, where libibverbs would otherwise load every driver it has for each test.
-with_rxe_driver() { # COMMAND...
-    local preload=(/usr/lib/*/libibverbs/librxe-rdmav*.so) asan
-    asan=$(ldd "$BUILD/test/conformance" | awk '/libasan/ {print $3}')
-    LD_PRELOAD="$asan ${preload[0]}" "$@"
-}
-
+# In the guest, where a process for each test would double the time.
 on_verbs() { # cma|ucm PROGRAM [OPTION...]
     DAT_OVERRIDE=${DAT_OVERRIDE:-$PWD/test/support/guest-dat.conf} \
-        include "$2 on $1" with_rxe_driver "$BUILD/test/$2" "${1}0" "${1}1" "${@:3}"
+        include "$2 on $1" "$BUILD/test/$2" "${1}0" "${1}1" -1 "${@:3}"
 }
 
 # The tests that depend on the family of the IA's address.

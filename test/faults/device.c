@@ -1,6 +1,6 @@
 /*
  * What happens to an adapter while it is in use. These tests damage the IA's interface, so they run
- * only on one that test/faults/on-spare-ports has made, and each makes good what it did.
+ * only on one that test/faults/on-spare-ports has made.
  */
 #include "test/conformance/kit/process.h"
 
@@ -8,6 +8,7 @@
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <stdarg.h>
+#include <unistd.h>
 
 #define SPARE "spare"
 
@@ -77,20 +78,32 @@ static void expect_everything_ends(const struct victim *victim)
     CHECK(usage_now().cpu - cpu < 15e-6 * MOMENT);
 }
 
-static void expect_working_again(void)
+/* The port needs a moment to come back, so the first attempts may fail. */
+static bool try_to_join(const struct end *client)
 {
-    node_close(client_node(), ABRUPT);
-    node_close(server_node(), ABRUPT);
-    DAT_IA_HANDLE probes[2];
-    char *names[] = {options.ia, options.peer_ia};
-    capture_begin();
-    for (int i = 0; i < 2; i++) {
-        AWAIT(dat_ia_open(names[i], 8, &(DAT_EVD_HANDLE){NULL}, &probes[i]) == DAT_SUCCESS);
-        OK(dat_ia_close(probes[i], ABRUPT));
-    }
-    capture_end();
-    struct pair p = pair_connected();
-    expect_working(&p.client, &p.server);
+    struct listener listener = listener_make(server_node(), 1, DAT_PSP_CONSUMER_FLAG);
+    if (dat_ep_reset(client->ep) != DAT_SUCCESS ||
+        connect_with(client, &listener, options.limit / 4, 0, NULL) != DAT_SUCCESS)
+        return false;
+    DAT_EVENT event;
+    AWAIT(dat_evd_dequeue(listener.evd, &event) == DAT_SUCCESS ||
+          dat_evd_dequeue(client->connection, &event) == DAT_SUCCESS);
+    if (event.event_number != DAT_CONNECTION_REQUEST_EVENT)
+        return false;
+    struct end server = end_make(server_node());
+    accept_and_establish(ARRIVAL(event).cr_handle, client, &server);
+    expect_working(client, &server);
+    return true;
+}
+
+static void expect_same_ia_to_work_again(const struct victim *victim)
+{
+    AWAIT((usleep(10 * MOMENT), try_to_join(&victim->idle.client)));
+
+    /* Its listener has survived too. */
+    struct pair back = pair_make();
+    join(&back.server, &back.client);
+    expect_working(&back.client, &back.server);
 }
 
 TEST(link_goes_down_and_comes_back)
@@ -99,21 +112,7 @@ TEST(link_goes_down_and_comes_back)
     run("ip link set %s down", victim.interface);
     expect_everything_ends(&victim);
     run("ip link set %s up", victim.interface);
-
-    /* The IA that saw it go down can be used again. */
-    struct end *client = &victim.idle.client, server = end_make(server_node());
-    struct listener listener = listener_make(server_node(), 1, DAT_PSP_CONSUMER_FLAG);
-    DAT_EVENT event;
-    bool arrived = false;
-    AWAIT((dat_ep_reset(client->ep) == DAT_SUCCESS &&
-           connect_with(client, &listener, options.limit / 4, 0, NULL) != DAT_SUCCESS)
-              ? false
-              : (arrived = dat_evd_dequeue(listener.evd, &event) == DAT_SUCCESS));
-    while (dat_evd_dequeue(client->connection, &(DAT_EVENT){0}) == DAT_SUCCESS)
-        continue;
-    accept_and_establish(ARRIVAL(event).cr_handle, client, &server);
-    expect_working(client, &server);
-    expect_working_again();
+    expect_same_ia_to_work_again(&victim);
 }
 
 TEST(address_is_taken_away)
@@ -121,9 +120,8 @@ TEST(address_is_taken_away)
     struct victim victim = victim_make();
     run("ip address del %s/24 dev %s", victim.address, victim.interface);
     expect_everything_ends(&victim);
-    node_close(client_node(), ABRUPT);
     run("ip address add %s/24 dev %s", victim.address, victim.interface);
-    expect_working_again();
+    expect_same_ia_to_work_again(&victim);
 }
 
 TEST(device_is_removed)

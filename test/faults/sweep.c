@@ -13,7 +13,8 @@ static void note_error(const char *call, DAT_RETURN result)
 {
     if (!(result & DAT_CLASS_ERROR) || DAT_GET_TYPE(result) == DAT_INVALID_HANDLE ||
         DAT_GET_TYPE(result) == DAT_INVALID_PARAMETER || DAT_GET_TYPE(result) == DAT_INVALID_STATE)
-        FAIL("%s gave %s (%#x), which does not tell of a shortage", call, return_name(result), result);
+        FAIL("%s gave %s (%#x), which does not tell of a shortage", call, return_name(result),
+             result);
     errors++;
 }
 
@@ -224,6 +225,7 @@ TEST_EACH(each_call_fails_in_turn, sessions)
 {
     if (row->service == DAT_IB_SERVICE_TYPE_UD && !node_offers(client_node(), DAT_IB_ATTR_UD))
         test_skip("the provider does not offer UD endpoints");
+    errors = losses = 0;
     run_session(row, 0);
 
     /* The number of calls varies a little from run to run, so go on until a few are not reached. */

@@ -33,10 +33,12 @@ void test_fail(const char *format, ...)
 
     capture_abandon();
 
-    /* A process that Check did not start has no runner to tell. */
-    bool alone = forked || !tcase_name();
+    /* Only the test's own process can tell the runner, and without a fork only its first thread. */
+    bool alone = forked || !tcase_name() || (options.one_process && gettid() != getpid());
     if (alone || options.verbose)
         fprintf(stderr, "%s:%d: %s\n", position.file, position.line, message);
+    if (alone && options.one_process && !forked)
+        abort();
     if (alone)
         _Exit(EXIT_FAILURE);
     _ck_assert_failed(position.file, position.line, "", "%s", message);

@@ -1,4 +1,4 @@
-/* Declaring tests, and assertions about DAT calls. Each test runs in a process of its own. */
+/* Declaring tests, and assertions about DAT calls. */
 #ifndef TEST_KIT_CHECK_H
 #define TEST_KIT_CHECK_H
 
@@ -22,7 +22,8 @@ extern struct options {
     char *ia;          /* the client's side */
     char *peer_ia;     /* the server's side */
     bool ipv6;         /* the IAs are meant to have IPv6 addresses */
-    bool verbose; /* report as it goes */
+    bool one_process;  /* for all the tests */
+    bool verbose;      /* report as it goes */
     int count;         /* how far the tests of scale go */
     unsigned seed;     /* of the chaos test */
     DAT_TIMEOUT limit; /* a wait that lasts this many microseconds has hung */

@@ -80,7 +80,7 @@ struct node *node_open(char *name);
 void node_close(struct node *node, DAT_CLOSE_FLAGS how);
 const char *node_attribute(const struct node *node, const char *name);
 bool node_offers(const struct node *node, const char *name);
-bool is_soft_roce(const struct node *node); /* its known faults are in doc/testing.md */
+bool is_soft_roce(const struct node *node);      /* its known faults are in doc/testing.md */
 void require_atomics(void);                      /* skips the test if the device has none */
 struct listener *listener_of(struct node *node); /* the one that the node's tests share */
 struct listener listener_make(struct node *node, DAT_COUNT queue_length, DAT_PSP_FLAGS flags);

@@ -4,6 +4,8 @@
 #include "test/conformance/kit/process.h"
 
 #include <getopt.h>
+#include <signal.h>
+#include <unistd.h>
 
 #define MAX_TESTS 1024
 #define MAX_PATTERNS 32
@@ -56,17 +58,66 @@ static _Noreturn void usage(const char *program)
             "  -t SECONDS  give up a wait after this long (30)\n"
             "  -n COUNT    connections in the tests of scale and chaos (100)\n"
             "  -s SEED     for the chaos test (0)\n"
+            "  -1          run all tests in one process, which is faster; a crash ends the run\n"
             "  -6          require that the IAs have IPv6 addresses\n",
             program);
     exit(2);
 }
 
+static const char *running = "";
+
+static void name_the_culprit(int number)
+{
+    const char *parts[] = {"FAIL ", running, number == SIGALRM ? ": hung\n" : ": crashed\n"};
+    for (int i = 0; i < COUNT(parts); i++)
+        if (write(STDERR_FILENO, parts[i], strlen(parts[i])) < 0)
+            break;
+    _Exit(EXIT_FAILURE);
+}
+
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/common_interface_defs.h>
+
+static void name_the_culprit_of_a_report(void)
+{
+    name_the_culprit(SIGABRT);
+}
+#endif
+
+static unsigned time_allowed(void)
+{
+    return 8 * (options.limit / 1000000);
+}
+
+/* Without a process to itself, a test must not inherit what the last one left behind. */
+static void start_afresh(void)
+{
+    static char *settings[4096], *copy[COUNT(settings)];
+    if (!settings[0]) {
+        for (int i = 0; environ[i] && i < COUNT(settings) - 1; i++)
+            settings[i] = environ[i];
+        signal(SIGALRM, name_the_culprit);
+        signal(SIGABRT, name_the_culprit);
+#ifdef __SANITIZE_ADDRESS__
+        __sanitizer_set_death_callback(name_the_culprit_of_a_report);
+#else
+        signal(SIGSEGV, name_the_culprit);
+#endif
+    }
+    alarm(time_allowed());
+    kit_tear_down();
+    environ = memcpy(copy, settings, sizeof copy);
+}
+
 START_TEST(run_entry)
 {
     const struct entry *entry = &entries[_i];
+    running = entry->name;
     _mark_point(entry->test->file, entry->test->line);
     if (options.verbose)
         fprintf(stderr, "%.3f %s\n", seconds_now(), entry->name);
+    if (options.one_process)
+        start_afresh();
     entry->test->fn(entry->row);
 }
 END_TEST
@@ -80,7 +131,7 @@ int main(int argc, char **argv)
 
     struct patterns wanted = {0}, unwanted = {0};
     bool list = false;
-    for (int option; (option = getopt(argc, argv, "k:x:lvt:n:s:6")) != -1;) {
+    for (int option; (option = getopt(argc, argv, "k:x:lvt:n:s:16")) != -1;) {
         struct patterns *patterns = option == 'k' ? &wanted : &unwanted;
         if ((option == 'k' || option == 'x') && patterns->count < MAX_PATTERNS)
             patterns->text[patterns->count++] = optarg;
@@ -88,6 +139,8 @@ int main(int argc, char **argv)
             list = true;
         else if (option == 'v')
             options.verbose = true;
+        else if (option == '1')
+            options.one_process = true;
         else if (option == '6')
             options.ipv6 = true;
         else if (option == 't' && atoi(optarg) > 0 && atoi(optarg) < 4000)
@@ -104,6 +157,9 @@ int main(int argc, char **argv)
     options.ia = argv[optind];
     options.peer_ia = argv[argc - 1];
 
+    if (options.one_process)
+        setenv("CK_FORK", "no", 1);
+
     Suite *suite = list ? NULL : suite_create(argv[0]);
     for (const struct entry *entry = entries; entry < entries + entry_count; entry++) {
         if ((wanted.count && !matches(entry->name, &wanted)) || matches(entry->name, &unwanted))
@@ -114,9 +170,12 @@ int main(int argc, char **argv)
         }
         TCase *one = tcase_create(entry->name);
         tcase_add_checked_fixture(one, NULL, kit_tear_down);
-        tcase_set_timeout(one, 8e-6 * options.limit);
+        tcase_set_timeout(one, time_allowed());
         tcase_add_loop_test(one, run_entry, entry - entries, entry - entries + 1);
         suite_add_tcase(suite, one);
     }
-    return list ? EXIT_SUCCESS : test_run_suite(suite);
+    int status = list ? EXIT_SUCCESS : test_run_suite(suite);
+    running = "the end of the run";
+    fflush(stdout);
+    return status;
 }

@@ -56,7 +56,7 @@ void in_parallel(int count, void (*work)(void *shared, int index), void *shared)
 
 struct usage {
     int descriptors, threads;
-    int mappings; /* of files: shared memory and devices' queues */
+    int mappings;  /* of files: shared memory and devices' queues */
     long heap;     /* bytes that malloc has handed out */
     long resident; /* bytes */
     double cpu;    /* seconds */
