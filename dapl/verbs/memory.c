@@ -32,6 +32,13 @@ unsigned dapl_verbs_remote_access(DAT_MEM_PRIV_FLAGS privileges)
            (privileges & DAT_IB_MEM_PRIV_REMOTE_ATOMIC ? IBV_ACCESS_REMOTE_ATOMIC : 0);
 }
 
+static struct ibv_mr *enrol(const struct dapl_lmr *lmr, unsigned access)
+{
+    if (dapl_inject_fails("ibv_reg_mr"))
+        return NULL;
+    return ibv_reg_mr(lmr->pz->pd->verbs, (void *)(uintptr_t)lmr->address, lmr->length, access);
+}
+
 DAT_RETURN dapl_tp_mr_create(struct dapl_lmr *lmr)
 {
     const struct dapl_ia *ia = lmr->object.ia;
@@ -41,13 +48,11 @@ DAT_RETURN dapl_tp_mr_create(struct dapl_lmr *lmr)
         access |= IBV_ACCESS_LOCAL_WRITE;
     if (!ia->can.atomics)
         access &= ~IBV_ACCESS_REMOTE_ATOMIC;
-    if (ia->attr.max_rmrs)
-        access |= IBV_ACCESS_MW_BIND;
 
-    struct ibv_mr *mr =
-        dapl_inject_fails("ibv_reg_mr")
-            ? NULL
-            : ibv_reg_mr(lmr->pz->pd->verbs, (void *)(uintptr_t)lmr->address, lmr->length, access);
+    /* Allowing windows pins the pages for writing, which read-only memory refuses. */
+    struct ibv_mr *mr = enrol(lmr, access | (ia->attr.max_rmrs ? IBV_ACCESS_MW_BIND : 0));
+    if (!mr && errno == EFAULT && !(access & IBV_ACCESS_LOCAL_WRITE))
+        mr = enrol(lmr, access);
     if (!mr && (errno == EFAULT || errno == EINVAL))
         return DAPL_BAD_ARGUMENT(3);
     if (!mr) {

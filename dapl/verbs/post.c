@@ -121,6 +121,9 @@ int dapl_tp_post_request(struct dapl_ep *ep, struct dapl_dto *dto,
         op == DAPL_OP_READ || op == DAPL_OP_FETCH_ADD || op == DAPL_OP_COMPARE_SWAP;
     if (fetches && unlikely(qp->cannot_read))
         return EOPNOTSUPP;
+    /* Inline data is copied now, but a fenced request may carry what an earlier read is to fetch.
+     */
+    const bool may_inline = !fetches && !fence_for(request->flags);
 
     struct ibv_sge scratch[DAPL_VERBS_MAX_SEGMENTS];
     struct ibv_send_wr wr, *refused;
@@ -128,7 +131,7 @@ int dapl_tp_post_request(struct dapl_ep *ep, struct dapl_dto *dto,
     wr.next = NULL;
     wr.send_flags =
         (dto->flags & DAPL_DTO_UNREPORTED ? 0 : IBV_SEND_SIGNALED) |
-        (!fetches && dto->length <= qp->max_inline ? IBV_SEND_INLINE : 0) |
+        (may_inline && dto->length <= qp->max_inline ? IBV_SEND_INLINE : 0) |
         (!fetches && op != DAPL_OP_WRITE && (request->flags & DAT_COMPLETION_SOLICITED_WAIT_FLAG)
              ? IBV_SEND_SOLICITED
              : 0) |
