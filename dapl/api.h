@@ -9,14 +9,15 @@
 #define DAPL_ENTRY_POINTS(X)                                                                       \
     X(ia_open)                                                                                     \
     X(ia_query)                                                                                    \
-    X(ia_close) X(ia_ha_related) X(set_consumer_context) X(get_consumer_context) X(                \
-        get_handle_type) X(handle_extendedop) X(cno_create) X(cno_fd_create) X(cno_modify_agent)   \
-        X(cno_query) X(cno_free) X(cno_wait) X(cno_trigger) X(cr_query) X(cr_accept) X(cr_reject)  \
-            X(cr_handoff) X(evd_create) X(evd_query) X(evd_modify_cno) X(evd_enable) X(            \
-                evd_disable) X(evd_wait) X(evd_resize) X(evd_post_se) X(evd_dequeue) X(evd_free)   \
-                X(evd_set_unwaitable) X(evd_clear_unwaitable) X(ep_create) X(ep_create_with_srq)   \
-                    X(ep_query) X(ep_modify) X(ep_get_status) X(ep_free) X(ep_reset) X(ep_connect) \
-                        X(ep_dup_connect) X(ep_common_connect) X(ep_disconnect) X(ep_recv_query)   \
+    X(ia_close)                                                                                    \
+    X(ia_ha_related) X(set_consumer_context) X(get_consumer_context) X(get_handle_type) X(         \
+        handle_extendedop) X(cno_create) X(cno_fd_create) X(cno_modify_agent) X(cno_query)         \
+        X(cno_free) X(cno_wait) X(cno_trigger) X(cr_query) X(cr_accept) X(cr_reject) X(cr_handoff) \
+            X(evd_create) X(evd_query) X(evd_modify_cno) X(evd_enable) X(evd_disable) X(evd_wait)  \
+                X(evd_resize) X(evd_post_se) X(evd_dequeue) X(evd_free) X(evd_set_unwaitable)      \
+                    X(evd_clear_unwaitable) X(ep_create) X(ep_create_with_srq) X(ep_query)         \
+                        X(ep_modify) X(ep_get_status) X(ep_free) X(ep_reset) X(ep_connect) X(      \
+                            ep_dup_connect) X(ep_common_connect) X(ep_disconnect) X(ep_recv_query) \
                             X(ep_set_watermark) X(ep_post_send) X(ep_post_send_with_invalidate) X( \
                                 ep_post_recv) X(ep_post_rdma_write) X(ep_post_rdma_read)           \
                                 X(ep_post_rdma_read_to_rmr) X(lmr_create) X(lmr_query) X(lmr_free) \

@@ -69,6 +69,12 @@ void dapl_evd_disown(struct dapl_evd *evd, const struct dapl_ep *holder);
 void dapl_evd_wake(struct dapl_evd *evd);
 bool dapl_evd_wants_solicited_only(const struct dapl_evd *evd);
 
+/* Dequeue takes its short path when it has nothing to do but poll the transport. */
+static inline void dapl_evd_set_gate(struct dapl_evd *evd)
+{
+    evd->object.gate = evd->cq && !evd->count && !evd->waiter ? DAPL_TAG(DAPL_KIND_EVD) : 0;
+}
+
 /* cno.c. These have the EVD's lock; the last two the IA's as well. */
 void dapl_cno_notify(struct dapl_cno *cno, struct dapl_evd *evd);
 void dapl_cno_attach(struct dapl_cno *cno, struct dapl_evd *evd);
@@ -178,7 +184,8 @@ DAT_RETURN dapl_post_error(int error);
 
 DAPL_INLINE uint64_t dapl_queue_outstanding(const struct dapl_queue *queue)
 {
-    return queue->tail - atomic_load_explicit(&queue->head, memory_order_acquire);
+    const uint64_t head = atomic_load_explicit(&queue->head, memory_order_acquire);
+    return queue->tail - head;
 }
 
 /* Fills the next slot. It counts as posted once queue->tail is set to its end. */

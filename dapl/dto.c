@@ -59,10 +59,13 @@ static void fill(struct dapl_ep *ep, const struct dapl_dto *dto, const struct da
         describe(ep, dto->op, arrived ? outcome->arrival : DAPL_ARRIVED_PLAIN);
     const uint32_t length = arrived ? outcome->length : dto->length;
 
-    dapl_dto_describe(dto, ep, succeeded ? length : 0, event);
     DAT_DTO_COMPLETION_EVENT_DATA *data = &event->event_data.dto_completion_event_data;
-    data->status = outcome->status;
-    data->operation = (DAT_DTOS)what.operation;
+    event->event_number = DAT_DTO_COMPLETION_EVENT;
+    *data = (DAT_DTO_COMPLETION_EVENT_DATA){.ep_handle = ep,
+                                            .user_cookie = dto->cookie,
+                                            .status = outcome->status,
+                                            .transfered_length = succeeded ? length : 0,
+                                            .operation = (DAT_DTOS)what.operation};
     if (what.operation == DAT_DTO_RECEIVE_WITH_INVALIDATE) {
         data->rmr_context = outcome->value;
         dapl_rmr_note_invalidation(ep->object.ia, outcome->value);

@@ -38,19 +38,29 @@ enum dapl_dto_flags {
     DAPL_DTO_EXTENDED = 0x1000,  /* its event is not a plain DTO completion */
 };
 
+/* It begins like the event data of a plain success, so that completing it is one copy. */
 struct dapl_dto {
-    DAT_DTO_COOKIE cookie;
     struct dapl_ep *ep; /* NULL for an SRQ's buffer */
+    DAT_DTO_COOKIE cookie;
+    uint32_t success; /* always DAT_DTO_SUCCESS */
+    uint32_t length;  /* of all its segments */
+    uint32_t op;      /* enum dapl_op */
+    uint32_t flags;   /* enum dapl_dto_flags; the core's, under the EVD's lock once posted */
     union {
         struct dapl_rmr *rmr;       /* of a bind */
         struct dapl_dto *next_free; /* in an SRQ */
     };
-    uint64_t end;    /* its place in the queue, plus one */
-    uint32_t length; /* of all its segments */
-    uint32_t op;     /* enum dapl_op */
-    uint32_t flags;  /* enum dapl_dto_flags; the core's, under the EVD's lock once posted */
-    uint32_t index;  /* in its queue or SRQ, and constant: for a transport's parallel arrays */
+    uint64_t end;   /* its place in the queue, plus one */
+    uint32_t index; /* in its queue or SRQ, and constant: for a transport's parallel arrays */
 };
+
+#define DAPL_DTO_MIRRORS(ours, theirs)                                                             \
+    (offsetof(struct dapl_dto, ours) == offsetof(DAT_DTO_COMPLETION_EVENT_DATA, theirs))
+_Static_assert(DAPL_DTO_MIRRORS(ep, ep_handle) && DAPL_DTO_MIRRORS(cookie, user_cookie) &&
+                   DAPL_DTO_MIRRORS(success, status) &&
+                   DAPL_DTO_MIRRORS(length, transfered_length) && DAPL_DTO_MIRRORS(op, operation) &&
+                   DAPL_DTO_MIRRORS(flags, rmr_context),
+               "a shadow is copied to its event");
 
 /* Markers are zero-length writes: one to probe the peer, and one to learn that a queue is done. */
 enum { DAPL_MARKER_SLOTS = 2 };

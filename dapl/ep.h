@@ -5,6 +5,8 @@
 #ifndef DAPL_EP_H
 #define DAPL_EP_H
 
+#include <string.h>
+
 #include "dapl/cm.h"
 #include "dapl/evd.h"
 #include "dapl/srq.h"
@@ -31,7 +33,6 @@ struct dapl_ep {
     struct dapl_object object;
     struct dapl_qp *qp; /* the transport's own */
     struct dapl_queue requests, receives;
-    uint32_t receive_flags; /* what every receive's shadow starts with */
     DAT_EP_ATTR attr;
     uint64_t counters[DCNT_EP_ALL_COUNTERS]; /* posts under the EP's lock, arrivals the EVD's */
 
@@ -92,30 +93,19 @@ void dapl_ep_probe(struct dapl_ep *ep);
 enum dapl_yield dapl_dto_complete(struct dapl_dto *dto, const struct dapl_outcome *outcome,
                                   DAT_EVENT *event);
 
-DAPL_INLINE void dapl_dto_describe(const struct dapl_dto *dto, struct dapl_ep *ep, uint32_t length,
-                                   DAT_EVENT *event)
-{
-    DAT_DTO_COMPLETION_EVENT_DATA *data = &event->event_data.dto_completion_event_data;
-    event->event_number = DAT_DTO_COMPLETION_EVENT;
-    data->ep_handle = ep;
-    data->user_cookie = dto->cookie;
-    data->status = DAT_DTO_SUCCESS;
-    data->transfered_length = length;
-    data->operation = (DAT_DTOS)dto->op;
-    data->rmr_context = 0;
-}
-
 /* The short path: the same for a plain success, when dto->flags is 0. It yields an event. */
 DAPL_INLINE void dapl_dto_succeed(struct dapl_dto *dto, uint32_t received, DAT_EVENT *event)
 {
+    DAT_DTO_COMPLETION_EVENT_DATA *data = &event->event_data.dto_completion_event_data;
     struct dapl_ep *ep = dto->ep;
+    event->event_number = DAT_DTO_COMPLETION_EVENT;
+    memcpy(data, dto, sizeof(*data));
     if (dto->op == DAPL_OP_RECEIVE) {
+        data->transfered_length = received;
         ep->counters[DCNT_EP_RECV]++;
         ep->counters[DCNT_EP_RECV_DATA] += received;
-        dapl_dto_describe(dto, ep, received, event);
         atomic_store_explicit(&ep->receives.head, dto->end, memory_order_release);
     } else {
-        dapl_dto_describe(dto, ep, dto->length, event);
         atomic_store_explicit(&ep->requests.head, dto->end, memory_order_release);
     }
 }

@@ -132,7 +132,6 @@ void dapl_ep_adopt_setup(struct dapl_ep *ep, const struct dapl_ep_setup *setup)
     ep->connect_evd = setup->connect_evd;
     ep->attr = setup->attr;
     ep->datagram = is_datagram(&setup->attr);
-    ep->receive_flags = ep->datagram ? DAPL_DTO_EXTENDED : 0;
     dapl_unlock(&ep->object.lock);
 }
 

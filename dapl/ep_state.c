@@ -23,8 +23,8 @@ bool dapl_ep_takes_receives(const struct dapl_ep *ep)
 void dapl_ep_open_gates(struct dapl_ep *ep)
 {
     const bool counts_receives = ep->soft_watermark >= 0 || ep->hard_watermark >= 0;
-    ep->requests.limit =
-        dapl_ep_takes_requests(ep) && !ep->datagram ? ep->attr.max_request_dtos : 0;
+    ep->object.gate = ep->stopped || ep->datagram ? 0 : DAPL_TAG(DAPL_KIND_EP);
+    ep->requests.limit = dapl_ep_takes_requests(ep) ? ep->attr.max_request_dtos : 0;
     ep->receives.limit =
         dapl_ep_takes_receives(ep) && !counts_receives ? ep->attr.max_recv_dtos : 0;
 }

@@ -98,7 +98,7 @@ static DAT_RETURN create_cq(struct dapl_evd *evd)
         dapl_tp_cq_destroy(evd);
         return DAPL_NO_MEMORY;
     }
-    evd->detours = 0;
+    dapl_evd_set_gate(evd);
     return DAT_SUCCESS;
 }
 
@@ -111,7 +111,6 @@ DAT_RETURN dapl_evd_new(struct dapl_ia *ia, DAT_COUNT length, DAT_EVD_FLAGS flag
     evd->length = (uint32_t)length;
     evd->flags = flags;
     evd->enabled = evd->waitable = true;
-    evd->detours = DAPL_DETOUR_NO_CQ;
     evd->wake_fd = -1;
     evd->watch.ready = cq_ready;
     evd->overflow_task.run = report_overflow;
@@ -294,6 +293,7 @@ void dapl_evd_destroy(struct dapl_object *object)
     if (evd->cq)
         dapl_tp_cq_destroy(evd);
     evd->cq = NULL;
+    dapl_evd_set_gate(evd);
     /* A waiter has yet to wake up on this memory, so it is the one to release it. */
     const bool has_waiter = evd->waiter != DAPL_NO_WAITER;
     evd->destroyed = true;

@@ -13,7 +13,6 @@ struct dapl_evd {
     struct dapl_object object;
     struct dapl_cq *cq; /* the transport's own; NULL unless it takes completions */
     uint32_t count;     /* in the ring */
-    uint32_t detours;   /* nonzero when dequeue has more to do than poll the transport */
     uint64_t polled, missed, popped, found_empty; /* how each dequeue ended */
 
     DAT_EVENT *ring; /* here, evd_handle is the EP that holds an SRQ's buffer, or NULL */
@@ -45,8 +44,6 @@ struct dapl_evd {
     struct dapl_task overflow_task;
     uint64_t counters[DCNT_EVD_ALL_COUNTERS];
 };
-
-enum dapl_evd_detour { DAPL_DETOUR_NO_CQ = 0x1, DAPL_DETOUR_WAITER = 0x2, DAPL_DETOUR_RING = 0x4 };
 
 /* For transports: the CQ overran or failed. Needs the IA's lock and no other. */
 void dapl_evd_fail(struct dapl_evd *evd);

@@ -9,37 +9,50 @@
 #include "dapl/util/futex.h"
 #include "dapl/util/inject.h"
 
-static DAPL_NOINLINE DAT_RETURN dequeue_by_detour(struct dapl_evd *evd, DAT_EVENT *event)
+DAPL_INLINE DAT_RETURN take_from_cq(struct dapl_evd *evd, DAT_EVENT *event)
 {
-    if (!dapl_object_is(&evd->object, DAPL_KIND_EVD))
-        return dapl_object_unlock(&evd->object, dapl_bad_handle(DAPL_KIND_EVD));
-    if (!event)
-        return dapl_object_unlock(&evd->object, DAPL_BAD_ARGUMENT(2));
-    if (evd->waiter)
-        return dapl_object_unlock(&evd->object, DAPL_BAD_STATE(EVD_WAITER));
-    if (evd->count == 0) {
-        evd->found_empty++;
-        return dapl_object_unlock(&evd->object, DAT_QUEUE_EMPTY);
-    }
-    evd->popped++;
-    dapl_evd_pop(evd, event);
-    return dapl_object_unlock(&evd->object, DAT_SUCCESS);
-}
-
-/* libdat2 has dispatched through the handle, so it is an object of ours, if of any kind. */
-DAPL_HOT DAT_RETURN dapl_evd_dequeue(DAT_EVD_HANDLE handle, DAT_EVENT *event)
-{
-    struct dapl_evd *evd = handle;
-    dapl_lock(&evd->object.lock);
-    if (unlikely(!dapl_object_is(&evd->object, DAPL_KIND_EVD) || evd->detours || !event))
-        return dequeue_by_detour(evd, event);
     if (dapl_tp_cq_poll(evd, event) == DAPL_YIELD_NOTHING) {
         evd->missed++;
-        return dapl_object_unlock(&evd->object, DAT_QUEUE_EMPTY);
+        return DAT_QUEUE_EMPTY;
     }
     evd->polled++;
     event->evd_handle = evd;
-    return dapl_object_unlock(&evd->object, DAT_SUCCESS);
+    return DAT_SUCCESS;
+}
+
+static DAT_RETURN take(struct dapl_evd *evd, DAT_EVENT *event)
+{
+    if (!dapl_object_is(&evd->object, DAPL_KIND_EVD))
+        return dapl_bad_handle(DAPL_KIND_EVD);
+    if (!event)
+        return DAPL_BAD_ARGUMENT(2);
+    if (evd->object.gate)
+        return take_from_cq(evd, event);
+    if (evd->waiter)
+        return DAPL_BAD_STATE(EVD_WAITER);
+    if (evd->count == 0) {
+        evd->found_empty++;
+        return DAT_QUEUE_EMPTY;
+    }
+    evd->popped++;
+    dapl_evd_pop(evd, event);
+    return DAT_SUCCESS;
+}
+
+static DAPL_NOINLINE DAPL_HOT DAT_RETURN dequeue_long(struct dapl_evd *evd, DAT_EVENT *event)
+{
+    dapl_lock(&evd->object.lock);
+    return dapl_object_unlock(&evd->object, take(evd, event));
+}
+
+DAPL_HOT DAT_RETURN dapl_evd_dequeue(DAT_EVD_HANDLE handle, DAT_EVENT *event)
+{
+    struct dapl_evd *evd = handle;
+    if (unlikely(!event) || !dapl_object_enter_gate(&evd->object, DAPL_KIND_EVD))
+        return dequeue_long(evd, event);
+    const DAT_RETURN status = take_from_cq(evd, event);
+    dapl_unlock_favoured(&evd->object.lock);
+    return status;
 }
 
 static bool wait_is_over(const struct dapl_evd *evd)
@@ -155,13 +168,13 @@ DAT_RETURN dapl_evd_wait(DAT_EVD_HANDLE handle, DAT_TIMEOUT timeout, DAT_COUNT t
 
     evd->counters[DCNT_EVD_WAIT]++;
     evd->waiter = DAPL_WAITER_AWAKE;
-    evd->detours |= DAPL_DETOUR_WAITER;
+    dapl_evd_set_gate(evd);
     evd->threshold = (uint32_t)threshold;
     dapl_evd_reap(evd);
     if (evd->count < evd->threshold)
         status = timeout ? block(evd, timeout) : DAT_TIMEOUT_EXPIRED;
     evd->waiter = DAPL_NO_WAITER;
-    evd->detours &= ~(uint32_t)DAPL_DETOUR_WAITER;
+    dapl_evd_set_gate(evd);
 
     if (evd->destroyed) {
         dapl_unlock(&evd->object.lock);

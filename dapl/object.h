@@ -51,7 +51,8 @@ struct dapl_ia;
 struct dapl_object {
     const DAT_PROVIDER *provider; /* first, because libdat2 dispatches through it */
     _Atomic uint32_t tag;         /* DAPL_TAG while the object lives, and 0 after */
-    struct dapl_lock lock;        /* the data path's lock of an EP, EVD, SRQ or CNO */
+    uint32_t gate; /* under the lock: the tag while calls may take their short path, or else 0 */
+    struct dapl_lock lock; /* the data path's lock of an EP, EVD, SRQ or CNO */
     struct dapl_ia *ia;
     struct dapl_list link; /* in the IA's list of its kind, or else in the slab */
     _Atomic uint64_t context;
@@ -60,6 +61,20 @@ struct dapl_object {
 DAPL_INLINE bool dapl_object_is(const struct dapl_object *object, enum dapl_kind kind)
 {
     return likely(atomic_load_explicit(&object->tag, memory_order_acquire) == DAPL_TAG(kind));
+}
+
+/*
+ * Begins a short path, which ends with dapl_unlock_favoured. libdat2 has dispatched through the
+ * handle, so it is an object of ours, if of any kind.
+ */
+DAPL_INLINE bool dapl_object_enter_gate(struct dapl_object *object, enum dapl_kind kind)
+{
+    if (!dapl_lock_if_favoured(&object->lock))
+        return false;
+    if (likely(object->gate == DAPL_TAG(kind)))
+        return true;
+    dapl_unlock_favoured(&object->lock);
+    return false;
 }
 
 /* A zeroed object that is not yet valid as a handle. Each kind has one size. */

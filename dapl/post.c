@@ -55,21 +55,18 @@ DAPL_INLINE struct dapl_queue *queue_for(struct dapl_ep *ep, enum dapl_op op)
     return op == DAPL_OP_RECEIVE ? &ep->receives : &ep->requests;
 }
 
-/* Releases the EP's lock. */
-DAPL_INLINE DAT_RETURN submit(struct dapl_ep *ep, const struct dapl_request *request,
-                              DAT_DTO_COOKIE cookie, uint32_t length, uint32_t dto_flags)
+DAPL_INLINE int submit(struct dapl_ep *ep, const struct dapl_request *request,
+                       DAT_DTO_COOKIE cookie, uint32_t length, uint32_t dto_flags)
 {
     struct dapl_queue *queue = queue_for(ep, request->op);
     struct dapl_dto *dto = dapl_queue_stage(queue, request->op, cookie, length, dto_flags);
     const int error = request->op == DAPL_OP_RECEIVE ? dapl_tp_post_receive(ep, dto, request)
                                                      : dapl_tp_post_request(ep, dto, request);
-    if (unlikely(error)) {
-        dapl_unlock(&ep->object.lock);
-        return dapl_post_error(error);
+    if (likely(!error)) {
+        queue->tail++;
+        count_post(ep, request->op, length);
     }
-    queue->tail++;
-    count_post(ep, request->op, length);
-    return dapl_object_unlock(&ep->object, DAT_SUCCESS);
+    return error;
 }
 
 DAT_RETURN dapl_measure(struct dapl_request *request, int max_segments, uint32_t *length)
@@ -115,7 +112,7 @@ static DAT_RETURN check(const struct dapl_ep *ep, struct dapl_request *request, 
 static uint32_t shadow_flags(const struct dapl_ep *ep, const struct dapl_request *request)
 {
     if (request->op == DAPL_OP_RECEIVE)
-        return ep->receive_flags | (request->flags & DAPL_DTO_QUIET);
+        return (ep->datagram ? DAPL_DTO_EXTENDED : 0) | (request->flags & DAPL_DTO_QUIET);
     uint32_t flags = request->flags & (DAPL_DTO_SUPPRESSED | DAPL_DTO_QUIET);
     if (request->op > DAPL_OP_RECEIVE)
         flags |= DAPL_DTO_EXTENDED;
@@ -232,7 +229,8 @@ DAPL_NOINLINE DAPL_HOT DAT_RETURN dapl_post(DAT_EP_HANDLE handle, struct dapl_re
         if (likely(has_room(ep, request->op))) {
             if (request->op == DAPL_OP_RECEIVE)
                 dapl_watermark_check(ep, (int64_t)dapl_queue_outstanding(&ep->receives) + 1);
-            return submit(ep, request, cookie, length, shadow_flags(ep, request));
+            const int error = submit(ep, request, cookie, length, shadow_flags(ep, request));
+            return dapl_object_unlock(&ep->object, error ? dapl_post_error(error) : DAT_SUCCESS);
         }
         if (reaped || !is_held_up_unseen(ep, request->op))
             return dapl_object_unlock(&ep->object, DAPL_QUEUE_IS_FULL);
@@ -253,19 +251,26 @@ DAT_RETURN dapl_post_rdma(DAT_EP_HANDLE handle, struct dapl_request *request,
     return dapl_post(handle, request, cookie);
 }
 
-/* Returns true with the EP locked. libdat2 has dispatched through the handle, so it is ours. */
 DAPL_INLINE bool enter_short_path(struct dapl_ep *ep, enum dapl_op op, DAT_COUNT count,
                                   const DAT_LMR_TRIPLET *segments, DAT_COMPLETION_FLAGS flags)
 {
-    if (unlikely(count != 1 || flags || !segments || segments->segment_length == 0))
+    if (unlikely((((unsigned)count - 1) | flags) != 0) ||
+        !dapl_object_enter_gate(&ep->object, DAPL_KIND_EP))
         return false;
-    dapl_lock(&ep->object.lock);
     const struct dapl_queue *queue = queue_for(ep, op);
-    if (likely(dapl_object_is(&ep->object, DAPL_KIND_EP) &&
+    if (likely(segments && segments->segment_length &&
                dapl_queue_outstanding(queue) < queue->limit))
         return true;
-    dapl_unlock(&ep->object.lock);
+    dapl_unlock_favoured(&ep->object.lock);
     return false;
+}
+
+DAPL_INLINE DAT_RETURN leave_short_path(struct dapl_ep *ep, const struct dapl_request *request,
+                                        DAT_DTO_COOKIE cookie)
+{
+    const int error = submit(ep, request, cookie, request->segments->segment_length, 0);
+    dapl_unlock_favoured(&ep->object.lock);
+    return unlikely(error) ? dapl_post_error(error) : DAT_SUCCESS;
 }
 
 /* These two build the request out of line, so that the short path keeps its own in registers. */
@@ -299,8 +304,7 @@ DAPL_INLINE DAT_RETURN post_message(struct dapl_ep *ep, DAT_COUNT count,
     if (!enter_short_path(ep, op, count, segments, flags))
         return post_message_long(ep, count, segments, cookie, flags, op);
     const struct dapl_request request = {.op = op, .segment_count = 1, .segments = segments};
-    return submit(ep, &request, cookie, segments->segment_length,
-                  op == DAPL_OP_RECEIVE ? ep->receive_flags : 0);
+    return leave_short_path(ep, &request, cookie);
 }
 
 DAPL_INLINE DAT_RETURN post_rdma(struct dapl_ep *ep, DAT_COUNT count,
@@ -315,7 +319,7 @@ DAPL_INLINE DAT_RETURN post_rdma(struct dapl_ep *ep, DAT_COUNT count,
                                          .segments = segments,
                                          .remote_address = remote->virtual_address,
                                          .remote_key = remote->rmr_context};
-    return submit(ep, &request, cookie, segments->segment_length, 0);
+    return leave_short_path(ep, &request, cookie);
 }
 
 DAPL_HOT DAT_RETURN dapl_ep_post_send(DAT_EP_HANDLE ep, DAT_COUNT count, DAT_LMR_TRIPLET *segments,

@@ -10,7 +10,8 @@ LTO := $(LTO)
 sanitize = $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
 ALL_CPPFLAGS = -I. -D_GNU_SOURCE -DDAPL_VERSION='"$(VERSION)"' $(CPPFLAGS)
 ALL_CFLAGS = -std=c11 -Wall -Wextra -Wstrict-prototypes -pthread -fPIC $(sanitize) $(CFLAGS)
-LIBRARY_CFLAGS = -fvisibility=hidden -fno-plt $(LTO)
+# Packing neighbouring counters into vectors costs the data path more than it saves.
+LIBRARY_CFLAGS = -fvisibility=hidden -fno-plt -fno-tree-slp-vectorize $(LTO)
 PARALLEL = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
 MAKEFLAGS += --no-builtin-rules
 .DELETE_ON_ERROR:

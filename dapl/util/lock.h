@@ -13,6 +13,7 @@
 #define DAPL_UTIL_LOCK_H
 
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "dapl/util/compiler.h"
@@ -40,18 +41,30 @@ DAPL_INLINE void *dapl_this_thread(void)
     return __builtin_thread_pointer();
 }
 
-DAPL_INLINE void dapl_lock(struct dapl_lock *lock)
+DAPL_INLINE void dapl_unlock_favoured(struct dapl_lock *lock)
+{
+    atomic_store_explicit(&lock->shut[DAPL_LOCK_FAVOURED], 0, memory_order_release);
+}
+
+/* Takes the lock only if that needs no call, so that a short path can leave the rest to another. */
+DAPL_INLINE bool dapl_lock_if_favoured(struct dapl_lock *lock)
 {
     void *self = dapl_this_thread();
-    if (likely(atomic_load_explicit(&lock->favourite, memory_order_relaxed) == self)) {
-        /* The fence between this store and this load is the other thread's membarrier. */
-        atomic_store_explicit(&lock->shut[DAPL_LOCK_FAVOURED], 1, memory_order_relaxed);
-        atomic_signal_fence(memory_order_seq_cst);
-        if (likely(atomic_load_explicit(&lock->favourite, memory_order_acquire) == self))
-            return;
-        atomic_store_explicit(&lock->shut[DAPL_LOCK_FAVOURED], 0, memory_order_release);
-    }
-    dapl_lock_slowly(lock);
+    if (unlikely(atomic_load_explicit(&lock->favourite, memory_order_relaxed) != self))
+        return false;
+    /* The fence between this store and this load is the other thread's membarrier. */
+    atomic_store_explicit(&lock->shut[DAPL_LOCK_FAVOURED], 1, memory_order_relaxed);
+    atomic_signal_fence(memory_order_seq_cst);
+    if (likely(atomic_load_explicit(&lock->favourite, memory_order_acquire) == self))
+        return true;
+    dapl_unlock_favoured(lock);
+    return false;
+}
+
+DAPL_INLINE void dapl_lock(struct dapl_lock *lock)
+{
+    if (!dapl_lock_if_favoured(lock))
+        dapl_lock_slowly(lock);
 }
 
 DAPL_INLINE void dapl_unlock(struct dapl_lock *lock)

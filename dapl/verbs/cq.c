@@ -4,6 +4,11 @@
 #include "dapl/util/log.h"
 #include "dapl/verbs/objects.h"
 
+enum { SINGLE_POLLS = DAPL_VERBS_BATCH - 1 };
+
+/* Soft-RoCE passes on the kernel's flag, whose bit here means a checksum, which RC never has. */
+#define WITH_INVALIDATE (IBV_WC_WITH_INV | IBV_WC_IP_CSUM_OK)
+
 const struct dapl_dto dapl_verbs_no_dto = {.flags = DAPL_DTO_MARKER};
 
 DAT_RETURN dapl_tp_cq_create(struct dapl_evd *evd, uint64_t depth)
@@ -84,15 +89,21 @@ bool dapl_verbs_cq_enrol(struct dapl_ep *ep, uint32_t qpn)
     return enrolled;
 }
 
-DAPL_INLINE const struct ibv_wc *take_completion(struct dapl_cq *cq)
+/*
+ * Asking for a batch makes the driver look past the last completion, which delays a lone one. So
+ * after a batch of one, the next few polls ask for no more.
+ */
+static const struct ibv_wc *take_from_batch(struct dapl_cq *cq)
 {
     struct ibv_wc *wc = cq->next;
+    cq->single_polls = 0;
     if (wc == cq->end) {
         const int count = ibv_poll_cq(cq->verbs, DAPL_VERBS_BATCH, cq->batch);
         if (count <= 0)
             return NULL;
         wc = cq->batch;
         cq->end = wc + count;
+        cq->single_polls = count == 1 ? SINGLE_POLLS : 0;
     }
     cq->next = wc + 1;
     return wc;
@@ -113,7 +124,7 @@ static enum dapl_yield complete(struct dapl_cq *cq, const struct ibv_wc *wc, DAT
                                        dapl_verbs_status(wc->status, dto->op == DAPL_OP_RECEIVE)};
     if (wc->status == IBV_WC_SUCCESS && dto->op == DAPL_OP_RECEIVE) {
         outcome.length = wc->byte_len;
-        if (wc->wc_flags & (IBV_WC_WITH_IMM | IBV_WC_WITH_INV)) {
+        if (wc->wc_flags & (IBV_WC_WITH_IMM | WITH_INVALIDATE)) {
             outcome.arrival =
                 wc->wc_flags & IBV_WC_WITH_IMM ? DAPL_ARRIVED_IMMEDIATE : DAPL_ARRIVED_INVALIDATING;
             /* Also the immediate data, which upstream does not put in network order either. */
@@ -130,19 +141,30 @@ static DAPL_NOINLINE enum dapl_yield poll_on(struct dapl_cq *cq, const struct ib
 {
     enum dapl_yield yield = DAPL_YIELD_NOTHING;
     while (wc && (yield = complete(cq, wc, event)) == DAPL_YIELD_NOTHING)
-        wc = take_completion(cq);
+        wc = take_from_batch(cq);
     return yield;
+}
+
+DAPL_INLINE enum dapl_yield deliver(struct dapl_cq *cq, const struct ibv_wc *wc, DAT_EVENT *event)
+{
+    struct dapl_dto *dto = shadow_of(wc);
+    if (unlikely(wc->status | dto->flags | (wc->wc_flags & (IBV_WC_WITH_IMM | WITH_INVALIDATE))))
+        return poll_on(cq, wc, event);
+    dapl_dto_succeed(dto, wc->byte_len, event);
+    return DAPL_YIELD_EVENT;
+}
+
+static DAPL_NOINLINE DAPL_HOT enum dapl_yield poll_batch(struct dapl_cq *cq, DAT_EVENT *event)
+{
+    const struct ibv_wc *wc = take_from_batch(cq);
+    return wc ? deliver(cq, wc, event) : DAPL_YIELD_NOTHING;
 }
 
 enum dapl_yield dapl_tp_cq_poll(struct dapl_evd *evd, DAT_EVENT *event)
 {
     struct dapl_cq *cq = evd->cq;
-    const struct ibv_wc *wc = take_completion(cq);
-    if (!wc)
-        return DAPL_YIELD_NOTHING;
-    struct dapl_dto *dto = shadow_of(wc);
-    if (unlikely(wc->status | dto->flags | (wc->wc_flags & (IBV_WC_WITH_IMM | IBV_WC_WITH_INV))))
-        return poll_on(cq, wc, event);
-    dapl_dto_succeed(dto, wc->byte_len, event);
-    return DAPL_YIELD_EVENT;
+    if (unlikely(--cq->single_polls < 0))
+        return poll_batch(cq, event);
+    return ibv_poll_cq(cq->verbs, 1, cq->batch) > 0 ? deliver(cq, cq->batch, event)
+                                                    : DAPL_YIELD_NOTHING;
 }
