@@ -8,12 +8,13 @@ touch "$out" "$err"
 
 scenario() { # FUNCTION ARG...  A case named by its function, in a subshell; any failing command ends it.
     local name=$* status
-    (set -eE; trap 'echo "line $LINENO: $BASH_COMMAND"; tail -n 15 "$out" "$err"' ERR; "$@") \
+    (set -eE; trap 'show_failure "line $LINENO: $BASH_COMMAND"' ERR; "$@") \
         >"$scratch/scenario.log" 2>&1
     status=$? # not tested directly, which would switch -e off
     check "${name//_/ }" replay $status
 }
 replay() { cat "$scratch/scenario.log"; return "$1"; }
+show_failure() { echo "$1"; tail -n 15 "$out" "$err"; } >&2
 
 exits() { # STATUS COMMAND...  Leaves its output in $out and $err.
     local status=0
