@@ -244,16 +244,19 @@ void soft_cma_help(struct dapl_qp *qp)
         shm->offer_seen = state / OFFER_STATES;
         soft_bump(&qp->traffic);
         /* On the driver's own processor we would only be in its way. */
-        if (soft_load(&offer->cpu) == (uint32_t)sched_getcpu())
-            return;
-        if (state % OFFER_STATES == SOFT_OFFERED_HALF)
+        const bool can_help = soft_load(&offer->cpu) != (uint32_t)sched_getcpu();
+        if (can_help && state % OFFER_STATES == SOFT_OFFERED_HALF)
             make_half(qp, state);
-        shm->linger_until = qp->armed ? dapl_now() + LINGER_TIME : 0;
+        if (can_help && qp->armed) {
+            shm->linger_until = dapl_now() + LINGER_TIME;
+            soft_store(&shm->mine->armed, 0);
+        }
     }
-    if (unlikely(shm->linger_until)) {
-        if (qp->armed && dapl_now() < shm->linger_until)
-            qp->unfinished = true;
-        else
-            shm->linger_until = 0;
+    if (likely(!shm->linger_until))
+        return;
+    qp->unfinished = true;
+    if (!qp->armed || dapl_now() >= shm->linger_until) {
+        shm->linger_until = 0;
+        shm->link.ops->arm(qp);
     }
 }

@@ -1,5 +1,6 @@
 #include "dapl/soft/cq.h"
 
+#include <sched.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
@@ -9,6 +10,9 @@
 
 /* One poll looks at no more QPs than this; the next goes on from there. */
 enum { VISITS_PER_POLL = 8 };
+
+enum { IDLENESS_MAX = 4096, YIELDS_SKIPPED_MAX = 255 };
+#define GREEDY_TIME DAPL_MSEC
 
 DAT_RETURN dapl_tp_cq_create(struct dapl_evd *evd, uint64_t depth)
 {
@@ -93,10 +97,35 @@ DAPL_INLINE bool has_work(struct dapl_cq *cq)
     return cq->ready.first;
 }
 
+/*
+ * The peer that a poller waits for may be waiting for its processor, so after some tens of
+ * microseconds it offers that. If whoever took it kept it for long, it offers less often.
+ */
+static DAPL_COLD void give_way(struct dapl_cq *cq)
+{
+    cq->idleness = 0;
+    if (cq->yields_to_skip) {
+        cq->yields_to_skip--;
+        return;
+    }
+    const uint64_t start = dapl_now();
+    sched_yield();
+    cq->yield_backoff = dapl_now() - start < GREEDY_TIME
+                            ? cq->yield_backoff / 2
+                            : DAPL_MIN(2 * cq->yield_backoff + 1, YIELDS_SKIPPED_MAX);
+    cq->yields_to_skip = cq->yield_backoff;
+}
+
 static DAPL_NOINLINE DAPL_HOT bool visit_seat(struct dapl_cq *cq, struct dapl_list *link)
 {
     soft_qp_visit(dapl_container_of(link, struct soft_seat, link), cq);
-    return has_work(cq);
+    if (has_work(cq)) {
+        cq->idleness = 0;
+        return true;
+    }
+    if (unlikely(++cq->idleness >= IDLENESS_MAX))
+        give_way(cq);
+    return false;
 }
 
 static DAPL_NOINLINE bool visit_in_turn(struct dapl_cq *cq)

@@ -64,6 +64,7 @@ struct dapl_cq {
     struct dapl_list seats;
     struct dapl_evd *evd;
     int fd;
+    uint32_t idleness, yields_to_skip, yield_backoff; /* see give_way */
     /* Where a reply to the last of them would go, while that QP has a seat; or NULL. */
     volatile uint8_t *reply_line;
 

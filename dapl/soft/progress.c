@@ -22,6 +22,7 @@ enum {
     VISITS_TO_DISARM_MIN = 32,
     VISITS_TO_DISARM_MAX = 4096,
     TRAFFIC_TO_FORGIVE = 1024,
+    FULL_VISIT_COST = 24, /* in visits by the short path */
 };
 
 static unsigned glance(const atomic_uint *counter)
@@ -94,6 +95,7 @@ static DAPL_NOINLINE void visit_in_full(struct dapl_qp *qp, struct dapl_cq *cq)
     qp->polling = cq;
     serve(qp);
     qp->polling = NULL;
+    cq->idleness += FULL_VISIT_COST;
 }
 
 void soft_qp_visit(struct soft_seat *seat, struct dapl_cq *cq)

@@ -29,10 +29,12 @@ static struct dapl_qp *allocate_qp(const struct dapl_ep *ep)
     qp->in.mask = (uint32_t)receives - 1;
     qp->request_segments = DAPL_MAX(ep->attr.max_request_iov, 1);
     qp->receive_segments = DAPL_MAX(ep->attr.max_recv_iov, 1);
-    qp->out.requests = dapl_calloc(requests, sizeof(*qp->out.requests));
-    qp->in.receives = dapl_calloc(receives, sizeof(*qp->in.receives));
-    qp->segments = dapl_calloc(requests * qp->request_segments + receives * qp->receive_segments,
-                               sizeof(*qp->segments));
+    /* Not zeroed, so that what is never used takes no memory. */
+    qp->out.requests = dapl_realloc(NULL, requests, sizeof(*qp->out.requests));
+    qp->in.receives = dapl_realloc(NULL, receives, sizeof(*qp->in.receives));
+    qp->segments =
+        dapl_realloc(NULL, requests * qp->request_segments + receives * qp->receive_segments,
+                     sizeof(*qp->segments));
     if (qp->out.requests && qp->in.receives && qp->segments)
         return qp;
     free_qp(qp);
@@ -189,6 +191,7 @@ void soft_work_fill(struct soft_work *work, struct dapl_dto *dto,
     work->outcome.status = DAT_DTO_SUCCESS;
     work->outcome.length = work->outcome.value = 0;
     work->outcome.arrival = DAPL_ARRIVED_PLAIN;
+    work->outcome.taker = NULL;
     work->solicited = false;
     if (request->segment_count <= 1) {
         work->first = request->segment_count ? request->segments[0] : (DAT_LMR_TRIPLET){0};

@@ -270,7 +270,9 @@ static void shm_receive(struct dapl_qp *qp)
 
 static void shm_arm(struct dapl_qp *qp)
 {
-    atomic_exchange(&qp->shm->mine->armed, qp->armed);
+    /* A thread that lingers needs no bell. */
+    if (!qp->shm->linger_until)
+        atomic_exchange(&qp->shm->mine->armed, qp->armed);
 }
 
 static bool shm_woken(struct dapl_qp *qp, uint32_t events)

@@ -6,6 +6,7 @@
 #include <linux/sockios.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 
 #include "dapl/soft/qp.h"
 #include "dapl/util/inject.h"
@@ -276,11 +277,18 @@ static bool tcp_part(struct soft_link *link)
     return false;
 }
 
+static void tcp_rest(struct dapl_qp *qp)
+{
+    struct tcp *tcp = tcp_of(qp->link);
+    if (!tcp->staged && !tcp->filled)
+        madvise(tcp->out, 2 * (size_t)BUFFER_SIZE, MADV_DONTNEED);
+}
+
 static void tcp_destroy(struct soft_link *link)
 {
     struct tcp *tcp = tcp_of(link);
     free(tcp->spill);
-    free(tcp->out);
+    munmap(tcp->out, 2 * (size_t)BUFFER_SIZE);
     free(tcp);
 }
 
@@ -293,14 +301,16 @@ struct soft_link *soft_tcp_create(struct dapl_loop *loop, struct dapl_watch *wat
                                              .woken = tcp_woken,
                                              .revoke = tcp_revoke,
                                              .seal = tcp_seal,
+                                             .rest = tcp_rest,
                                              .part = tcp_part,
                                              .destroy = tcp_destroy};
     struct tcp *tcp = dapl_calloc(1, sizeof(*tcp));
     if (!tcp)
         return NULL;
-    /* Not zeroed, so that the part that is never used takes no memory. */
-    tcp->out = DAPL_TRY(NULL, malloc, 2 * (size_t)BUFFER_SIZE);
-    if (!tcp->out) {
+    /* Pages of their own, so that an idle connection can give them back. */
+    tcp->out = DAPL_TRY(MAP_FAILED, mmap, NULL, 2 * (size_t)BUFFER_SIZE, PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (tcp->out == MAP_FAILED) {
         free(tcp);
         return NULL;
     }

@@ -1,0 +1,1 @@
+FUZZ_SOURCES_soft_rings := test/fuzz/soft_bench.c $(SOFT_TRANSPORT_SOURCES) $(UTIL_SOURCES)

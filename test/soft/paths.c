@@ -1,0 +1,134 @@
+/* Which path a connection takes, and that a path which the system forbids is done without. */
+#include "test/soft/side.h"
+
+#include <errno.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+enum { LARGE = 1 << 20 };
+
+static const struct choice {
+    const char *name, *client, *server;
+    int memories; /* that are mapped; -1 if the two cannot connect */
+} choices[] = {
+    {"auto_to_auto", "auto", "auto", 2}, {"shm_to_auto", "shm", "auto", 2},
+    {"auto_to_shm", "auto", "shm", 2},   {"tcp_to_auto", "tcp", "auto", 0},
+    {"auto_to_tcp", "auto", "tcp", 0},   {"shm_to_tcp", "shm", "tcp", -1},
+    {"tcp_to_shm", "tcp", "shm", -1},
+};
+
+TEST_EACH(settings_choose, choices)
+{
+    setenv("DAPL_SOFT_PATH", row->client, 1);
+    client_node();
+    setenv("DAPL_SOFT_PATH", row->server, 1);
+    const struct pair pair = pair_make();
+    if (row->memories < 0) {
+        start_connect(&pair.client, listener_of(pair.server.node));
+        expect_end(&pair.client, DAT_CONNECTION_EVENT_NON_PEER_REJECTED);
+        return;
+    }
+    join(&pair.client, &pair.server);
+    expect_working(&pair.client, &pair.server);
+    EQUAL(shared_memories(getpid()), row->memories);
+}
+
+/* As a container's profile does. The provider's thread inherits the filter. */
+static void forbid_cma(unsigned action)
+{
+    struct sock_filter filter[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 2, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_writev, 1, 0),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+        BPF_STMT(BPF_RET | BPF_K, action),
+    };
+    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 ||
+        prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){COUNT(filter), filter}) !=
+            0)
+        test_skip("this system has no seccomp filters");
+}
+
+static void write_and_read_back(const struct end *end, const struct region *local,
+                                const struct region *remote, uint64_t seed)
+{
+    pattern_fill(local->bytes, LARGE, seed);
+    OK(dat_ep_post_rdma_write(end->ep, 1, LOCAL(*local, 0, LARGE), COOKIE(0),
+                              REMOTE(*remote, 2 * LARGE, LARGE), 0));
+    OK(dat_ep_post_rdma_read(end->ep, 1, LOCAL(*local, LARGE, LARGE), COOKIE(1),
+                             REMOTE(*remote, 2 * LARGE, LARGE), 0));
+    EQUAL(expect_settled(end->requests, 0, 2), 2);
+    expect_pattern(local->bytes + LARGE, LARGE, seed);
+}
+
+static struct region connect_and_transfer(struct side *side, struct region *local)
+{
+    side_connect(side);
+    *local = region_make(side->end.node, 3 * (size_t)LARGE, ALL_ACCESS);
+    const struct region remote = side_swap(side, local);
+    for (int seed = 0; seed < 3; seed++)
+        write_and_read_back(&side->end, local, &remote, seed);
+    side_meet(side);
+    return remote;
+}
+
+static void be_the_other_side(struct side *side, const void *plan)
+{
+    (void)plan;
+    struct region local;
+    connect_and_transfer(side, &local);
+    side_meet(side);
+}
+
+static const struct ban {
+    const char *name, *setting;
+    unsigned action;
+} bans[] = {
+    {"refuses_it", "1", SECCOMP_RET_ERRNO | EPERM},
+    {"would_kill_for_it_and_the_setting_is_off", "0", SECCOMP_RET_KILL_PROCESS},
+};
+
+TEST_EACH(shared_memory_does_without_cma_where_the_system, bans)
+{
+    setenv("DAPL_SOFT_PATH", "auto", 1);
+    setenv("DAPL_SOFT_CMA", "1", 1);
+    struct side side = side_fork(be_the_other_side, NULL);
+    setenv("DAPL_SOFT_CMA", row->setting, 1);
+    forbid_cma(row->action);
+    struct region local;
+    connect_and_transfer(&side, &local);
+    EQUAL(shared_memories(getpid()), 1);
+    side_meet(&side);
+    side_finish(&side);
+}
+
+/* Both directions must work: the child is this process's to attach to, but not always the reverse.
+ */
+static bool system_allows_cma(void)
+{
+    FILE *yama = fopen("/proc/sys/kernel/yama/ptrace_scope", "r");
+    const int scope = yama ? fgetc(yama) : '0';
+    if (yama)
+        fclose(yama);
+    return scope == '0' && syscall(SYS_process_vm_readv, getpid(), NULL, 0, NULL, 0, 0) == 0;
+}
+
+TEST(rdma_with_cma_needs_nothing_of_the_target)
+{
+    if (!system_allows_cma())
+        test_skip("this system forbids cross-memory attach");
+    setenv("DAPL_SOFT_PATH", "auto", 1);
+    setenv("DAPL_SOFT_CMA", "1", 1);
+    struct side side = side_fork(be_the_other_side, NULL);
+    struct region local;
+    const struct region remote = connect_and_transfer(&side, &local);
+    side_stop_other(&side);
+    write_and_read_back(&side.end, &local, &remote, 7);
+    CHECK(kill(side.other, SIGCONT) == 0);
+    side_meet(&side);
+    side_finish(&side);
+}
