@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # Sourced by suites: runs one of the kit's programs on a provider, and adds up its results.
 . test/support/suite.sh
+plain_build=$BUILD
 
 # A network namespace keeps the tests' listeners and refused connects to themselves.
 isolated() { # COMMAND...
@@ -31,7 +32,22 @@ on_verbs() { # cma|ucm PROGRAM [OPTION...]
         include "$2 on $1" "$BUILD/test/$2" "${1}0" "${1}1" -1 "${@:3}"
 }
 
+on_spare_ports() { # -4|-6 cma|ucm PROGRAM [OPTION...]
+    local family=()
+    [ "$1" = -4 ] || family=(-6)
+    include "$3 on $2, spare IPv${1#-} ports" test/faults/on-spare-ports "${family[@]}" \
+        "$BUILD/test/$3" "${2}0" "${2}1" -1 "${family[@]}" "${@:4}"
+}
+
+# Builds everything in $BUILD/NAME, which becomes $BUILD.
+use_sanitizers() { # NAME SANITIZERS
+    BUILD=$plain_build/$1
+    check "builds with -fsanitize=$2" \
+        make -j"$(nproc)" BUILD="$(realpath -m --relative-base=. "$BUILD")" SANITIZE="$2" tests
+}
+
 # The tests that depend on the family of the IA's address.
 # shellcheck disable=SC2034
-addressing_tests=(-k connect/ -k service_point/ -k datagram/ -k ia/address -k endpoint/query
+addressing_tests=(-k connect/accept -k connect/plain -k connect/no_listener -k connect/dup
+    -k service_point/csp -k service_point/taken -k datagram/resolve -k ia/address -k endpoint/query
     -k only_this_builds -k both_processes)

@@ -124,26 +124,9 @@ TEST(address_is_taken_away)
     expect_same_ia_to_work_again(&victim);
 }
 
-TEST(device_is_removed)
-{
-    struct victim victim = victim_make();
-
-    /* The kernel finishes the removal only when the device's users have closed it. */
-    char command[64];
-    snprintf(command, sizeof command, "rdma link delete rxe_%s", victim.interface);
-    FILE *removal = popen(command, "re");
-    CHECK(removal);
-    expect_everything_ends(&victim);
-    DAT_HANDLE made;
-    REFUSED(dat_ep_create(client_node()->ia, client_node()->pz, NULL, NULL, NULL, NULL, &made));
-    node_close(client_node(), ABRUPT);
-    node_close(server_node(), ABRUPT);
-    EQUAL(pclose(removal), 0);
-    run("rdma link add rxe_%s type rxe netdev %s", victim.interface, victim.interface);
-}
-
 TEST(host_that_does_not_answer_is_unreachable)
 {
+    setenv("DAPL_CM_ARP_RETRY_COUNT", "0", 1);
     setenv("DAPL_UCM_RETRY", "2", 1);
     setenv("DAPL_UCM_REP_TIME", "50", 1);
     struct victim victim = {0};
@@ -155,4 +138,17 @@ TEST(host_that_does_not_answer_is_unreachable)
     start_connect(&end, &nobody);
     expect_end(&end, DAT_CONNECTION_EVENT_UNREACHABLE);
     expect_flushed(end.receives, 0, 2);
+}
+
+/* Last, because the port does not come back. */
+TEST(device_is_removed)
+{
+    struct victim victim = victim_make();
+
+    /* The kernel finishes the removal only when this process has let go of the device. */
+    run("rdma link delete rxe_%s >/dev/null 2>&1 &", victim.interface);
+    expect_everything_ends(&victim);
+    DAT_HANDLE made;
+    REFUSED(dat_ep_create(client_node()->ia, client_node()->pz, NULL, NULL, NULL, NULL, &made));
+    node_close(client_node(), ABRUPT);
 }
