@@ -9,6 +9,11 @@
 #include "dapl/util/log.h"
 
 #define PARTING_TIME (10 * DAPL_SEC)
+/*
+ * Programs count on hearing that all of a peer's connections are established before they hear it
+ * close the first. Sockets have no order among them, so a close lets the handshakes go ahead.
+ */
+#define OVERTAKING_TIME (2 * DAPL_MSEC)
 
 const char dapl_cm_name[] = "SOFT";
 
@@ -32,6 +37,7 @@ DAT_RETURN dapl_cm_open(struct dapl_ia *ia, const char *where, int port)
     }
     dapl_list_init(&cm->conns);
     dapl_list_init(&cm->unheard);
+    dapl_list_init(&cm->unready);
     ia->cm = cm;
     dapl_ia_add_attr(ia, "DAT_IB_DEVICE_NAME", "%s", where);
     dapl_ia_add_attr(ia, "DAT_IB_PORT_STATUS", "ACTIVE");
@@ -119,6 +125,7 @@ void soft_conn_destroy(struct soft_conn *conn)
     soft_conn_unplug(conn);
     conn->ia->cm->unheard_count -= dapl_list_is_linked(&conn->unheard_link);
     dapl_list_remove(&conn->unheard_link);
+    dapl_list_remove(&conn->unready_link);
     dapl_list_remove(&conn->link);
     free(conn);
 }
@@ -172,7 +179,8 @@ static void report_news(struct dapl_timer *timer)
 void soft_conn_hear(struct soft_conn *conn, unsigned news)
 {
     conn->news |= news;
-    const uint64_t stall = dapl_inject_stall();
+    const uint64_t stall =
+        dapl_inject_stall() + (dapl_list_is_empty(&conn->ia->cm->unready) ? 0 : OVERTAKING_TIME);
     if (!stall) {
         report_news(&conn->timer);
         return;
@@ -203,6 +211,7 @@ void soft_conn_establish(struct soft_conn *conn, const struct soft_greeting *pee
     dapl_count(conn->ia, conn->phase == SOFT_AWAITING_ANSWER ? DCNT_IA_CM_ACTIVE_EST
                                                              : DCNT_IA_CM_PASSIVE_EST);
     conn->phase = SOFT_OPEN;
+    dapl_list_remove(&conn->unready_link);
     dapl_conn_report(&conn->core, &report);
 }
 
@@ -248,6 +257,7 @@ void dapl_cm_release(struct dapl_conn *core, bool broken)
         link->goodbye.flags = SOFT_BROKEN;
     core->ep = NULL;
     conn->phase = SOFT_PARTING;
+    dapl_list_remove(&conn->unready_link);
     if (link->ops->part(link) || (conn->news & SOFT_NEWS_GARBAGE))
         soft_conn_destroy(conn);
     else

@@ -24,12 +24,13 @@ struct dapl_cm {
     struct dapl_list conns;
     struct dapl_list unheard; /* those awaiting a request, oldest first */
     int unheard_count;
+    struct dapl_list unready; /* those that are accepted, and await the last greeting */
 };
 
 struct soft_conn {
     struct dapl_conn core;
     struct dapl_ia *ia;
-    struct dapl_list link, unheard_link;
+    struct dapl_list link, unheard_link, unready_link;
     enum soft_phase phase;
     int fd, memory_fd;
     bool local; /* over a Unix socket */
@@ -43,7 +44,7 @@ struct soft_conn {
     int route;                    /* the requester's next: see connect.c */
     struct dapl_sp *sp;           /* while it awaits a request */
     struct dapl_cm_report ending; /* what the timer is to report */
-    unsigned news;                /* held back by an injected delay */
+    unsigned news;                /* all that the QP has told */
     bool stalled;                 /* the greeting has had its injected delay */
     bool finished;                /* we have begun a graceful close */
 

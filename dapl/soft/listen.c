@@ -119,6 +119,7 @@ bool dapl_cm_accept(struct dapl_conn *core, struct dapl_private_data data)
         !soft_greeting_send(conn, &accept, -1))
         return false;
     conn->phase = SOFT_AWAITING_READY;
+    dapl_list_append(&conn->ia->cm->unready, &conn->unready_link);
     if (conn->data_link)
         soft_qp_attach(core->ep->qp, conn->data_link);
     return true;

@@ -189,3 +189,46 @@ TEST_EACH(every_byte_arrives_in_order_however_the_target_waits, mixes)
     side_meet(&side);
     side_finish(&side);
 }
+
+enum { CONNECTIONS = 24 };
+
+static void connect_all_then_close_all(struct side *side, const void *plan)
+{
+    (void)plan;
+    struct listener listener;
+    struct end ends[CONNECTIONS] = {end_make(client_node())};
+    for (int i = 1; i < CONNECTIONS; i++)
+        ends[i] = end_planned(client_node(), end_like(&ends[0]));
+    side_hear(side, &listener, sizeof(listener));
+    for (int n = 0; n < options.count / 2; n++) {
+        for (int i = 0; i < CONNECTIONS; i++)
+            start_connect(&ends[i], &listener);
+        for (int i = 0; i < CONNECTIONS; i++)
+            expect_event(ends[0].connection, ESTABLISHED);
+        for (int i = 0; i < CONNECTIONS; i++) {
+            OK(dat_ep_disconnect(ends[i].ep, ABRUPT));
+            expect_end(&ends[i], DISCONNECTED);
+            OK(dat_ep_reset(ends[i].ep));
+        }
+    }
+}
+
+/* Debian's dtestcm counts on it. */
+TEST(close_does_not_overtake_the_peers_other_handshakes)
+{
+    struct side side = side_fork(connect_all_then_close_all, NULL);
+    struct end ends[CONNECTIONS] = {end_make(server_node())};
+    for (int i = 1; i < CONNECTIONS; i++)
+        ends[i] = end_planned(server_node(), end_like(&ends[0]));
+    const struct listener *listener = listener_of(server_node());
+    side_say(&side, listener, sizeof(*listener));
+    for (int n = 0; n < options.count / 2; n++) {
+        for (int i = 0; i < CONNECTIONS; i++)
+            OK(dat_cr_accept(next_request(listener), ends[i].ep, 0, NULL));
+        for (int i = 0; i < 2 * CONNECTIONS; i++)
+            expect_event(ends[0].connection, i < CONNECTIONS ? ESTABLISHED : DISCONNECTED);
+        for (int i = 0; i < CONNECTIONS; i++)
+            OK(dat_ep_reset(ends[i].ep));
+    }
+    side_finish(&side);
+}
