@@ -64,7 +64,7 @@ struct dapl_ia {
 
 static inline void dapl_ia_lock(struct dapl_ia *ia)
 {
-    pthread_mutex_lock(&ia->mutex);
+    dapl_loop_lock(&ia->loop);
 }
 
 static inline void dapl_ia_unlock(struct dapl_ia *ia)

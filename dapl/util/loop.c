@@ -1,6 +1,7 @@
 #include "dapl/util/loop.h"
 
 #include <errno.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/eventfd.h>
 #include <sys/timerfd.h>
@@ -8,13 +9,22 @@
 
 #include "dapl/util/inject.h"
 
-enum { EVENTS_PER_WAIT = 64, TASKS_PER_TURN = 256 };
+enum { EVENTS_PER_WAIT = 64, TASKS_PER_TURN = 256, YIELDS_TO_CALLERS = 1000 };
 
 static _Thread_local const struct dapl_loop *current_loop;
 
 bool dapl_loop_is_current(const struct dapl_loop *loop)
 {
     return current_loop == loop;
+}
+
+void dapl_loop_lock(struct dapl_loop *loop)
+{
+    if (pthread_mutex_trylock(loop->mutex) == 0)
+        return;
+    loop->callers++;
+    pthread_mutex_lock(loop->mutex);
+    loop->callers--;
 }
 
 int dapl_watch_add(struct dapl_loop *loop, struct dapl_watch *watch, int fd, uint32_t events)
@@ -117,6 +127,8 @@ static bool run_tasks(struct dapl_loop *loop)
             return false;
         struct dapl_task *task = dapl_container_of(link, struct dapl_task, link);
         task->run(task);
+        if (loop->callers)
+            break;
     }
     return true;
 }
@@ -140,6 +152,8 @@ static void *run(void *argument)
         pthread_mutex_unlock(loop->mutex);
         struct epoll_event events[EVENTS_PER_WAIT];
         const int count = epoll_wait(loop->epoll_fd, events, EVENTS_PER_WAIT, busy ? 0 : -1);
+        for (int i = 0; busy && loop->callers && i < YIELDS_TO_CALLERS; i++)
+            sched_yield();
         pthread_mutex_lock(loop->mutex);
 
         for (int i = 0; i < count; i++) {
@@ -197,7 +211,7 @@ int dapl_loop_start(struct dapl_loop *loop)
 
 void dapl_loop_stop(struct dapl_loop *loop)
 {
-    pthread_mutex_lock(loop->mutex);
+    dapl_loop_lock(loop);
     const bool was_running = loop->running;
     loop->running = false;
     pthread_mutex_unlock(loop->mutex);

@@ -35,6 +35,7 @@ struct dapl_task {
 
 struct dapl_loop {
     pthread_mutex_t *mutex;
+    atomic_int callers; /* other threads that wait for the mutex */
     pthread_t thread;
     bool running;
     int epoll_fd;
@@ -52,6 +53,9 @@ int dapl_loop_init(struct dapl_loop *loop, pthread_mutex_t *mutex);
 int dapl_loop_start(struct dapl_loop *loop);
 void dapl_loop_stop(struct dapl_loop *loop); /* joins the thread */
 void dapl_loop_destroy(struct dapl_loop *loop);
+
+/* Takes the mutex. A busy progress thread lets such a caller in between its tasks. */
+void dapl_loop_lock(struct dapl_loop *loop);
 
 bool dapl_loop_is_current(const struct dapl_loop *loop);
 
