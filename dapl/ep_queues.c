@@ -43,7 +43,8 @@ DAT_RETURN dapl_ep_ensure_qp(struct dapl_ep *ep)
     struct dapl_qp *qp = NULL;
     const DAT_RETURN status = dapl_tp_qp_create(ep, &qp);
     if (status == DAT_SUCCESS) {
-        ep->marker_end = ep->awaited_end = ep->first_failed_end = 0;
+        ep->marker_end = ep->awaited_end = 0;
+        ep->first_failed_end = 0;
         set_qp(ep, qp);
     }
     return status;

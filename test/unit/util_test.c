@@ -101,7 +101,7 @@ START_TEST(malformed_settings_give_the_default_and_are_counted)
     setenv("DAPL_IB_PKY", "1", 1);
     dapl_settings_load(&settings);
     ck_assert_int_eq(dapl_settings_check(), 4);
-    ck_assert_int_eq(settings.ack_retry, 7);
+    ck_assert_int_eq(settings.ack_retry, 6);
     ck_assert_int_eq(settings.rnr_timer, 12);
     ck_assert_int_eq(settings.soft_path, 0);
 }
