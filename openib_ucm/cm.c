@@ -27,18 +27,19 @@ static void on_timer(struct dapl_timer *timer)
     ucm_schedule(cm);
 }
 
-static void deliver(struct ucm_link *link, const uint8_t *bytes, size_t size,
+static bool deliver(struct ucm_link *link, const uint8_t *bytes, size_t size,
                     const struct ucm_place *sender, uint32_t qpn)
 {
     struct dapl_cm *cm = dapl_container_of(link, struct dapl_cm, link);
     struct ucm_message message;
     if (!ucm_screen(&cm->engine, &message, bytes, size))
-        return;
+        return false;
     struct ucm_route *route = ucm_path_to(link, *sender);
     if (!route)
-        return;
+        return false;
     ucm_receive(&cm->engine, dapl_now(), &message, (struct ucm_target){route, qpn});
     ucm_schedule(cm);
+    return message.type <= UCM_DREP && message.type != UCM_MRA;
 }
 
 static void send_message(struct ucm_engine *engine, struct ucm_target to, const uint8_t *bytes,

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <sched.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -12,6 +13,8 @@
 #include "dapl/util/random.h"
 
 #define CLOSING_TIME (500 * DAPL_MSEC)
+#define LONG_YIELD (2 * DAPL_MSEC)
+#define CROWDED_TIME (50 * DAPL_MSEC)
 
 /*
  * The memory is the receive slots, the send slots, and a spill area. Every receive ends in the
@@ -25,7 +28,6 @@ enum {
     MOST_SENDS = 256,
     BACKLOG_MAX = 16384,
     POLL_BATCH = 16,
-    BATCHES_PER_TURN = 4,
 };
 
 struct queued_message {
@@ -172,32 +174,11 @@ static bool receive_batch(struct ucm_link *link)
         const uint8_t *slot = receive_slot(link, completion->wr_id);
         const struct ucm_place sender = ucm_port_sender(&link->port, completion, slot);
         /* A size beyond the slot is refused before any byte is read. */
-        link->deliver(link, slot + GRH_SIZE, DAPL_MAX(completion->byte_len, GRH_SIZE) - GRH_SIZE,
+        link->saw_handshake |= link->deliver(link, slot + GRH_SIZE, DAPL_MAX(completion->byte_len, GRH_SIZE) - GRH_SIZE,
                       &sender, completion->src_qp);
         post_receive(link, completion->wr_id);
     }
     return count > 0;
-}
-
-/* Arms the CQ only once it is empty, so that a burst raises one event. */
-static void receive(struct ucm_link *link)
-{
-    bool armed = false;
-    for (int turn = 0; turn < BATCHES_PER_TURN; turn++) {
-        if (receive_batch(link))
-            continue;
-        if (armed)
-            return;
-        ibv_req_notify_cq(link->receive_cq, 0);
-        armed = true;
-    }
-    /* A flood must not keep the lock from the consumer, or the thread from its other work. */
-    dapl_timer_start(&link->ia->loop, &link->receive_timer, dapl_now());
-}
-
-static void on_receive_due(struct dapl_timer *timer)
-{
-    receive(dapl_container_of(timer, struct ucm_link, receive_timer));
 }
 
 static void acknowledge_event(const struct ucm_link *link)
@@ -208,6 +189,31 @@ static void acknowledge_event(const struct ucm_link *link)
         ibv_ack_cq_events(cq, 1);
 }
 
+/* If another thread keeps the core, being woken is quicker than waiting for a turn. */
+static void yield_core(struct ucm_link *link)
+{
+    const uint64_t before = dapl_now();
+    dapl_ia_unlock(link->ia);
+    sched_yield();
+    dapl_ia_lock(link->ia);
+    const uint64_t now = dapl_now();
+    if (now - before > LONG_YIELD)
+        link->crowded_until = now + CROWDED_TIME;
+}
+
+static bool expects_more(struct ucm_link *link)
+{
+    const uint64_t now = dapl_now();
+    if (link->saw_handshake)
+        link->poll_until = now + (uint64_t)link->ia->settings.ucm_poll_time * DAPL_USEC;
+    link->saw_handshake = false;
+    return now < link->poll_until && now >= link->crowded_until;
+}
+
+/*
+ * Each turn takes one batch, so that a flood cannot keep the lock. The CQ's event is left unread
+ * for as long as there is reason to look again, which makes the loop call this at every turn.
+ */
 static void on_event(struct dapl_watch *watch, uint32_t events)
 {
     struct ucm_link *link = dapl_container_of(watch, struct ucm_link, watch);
@@ -216,8 +222,19 @@ static void on_event(struct dapl_watch *watch, uint32_t events)
         link->dead = true;
         return;
     }
-    receive(link);
+    if (link->backlog_count)
+        send_backlog(link, dapl_now());
+    if (receive_batch(link))
+        return;
+    if (expects_more(link)) {
+        yield_core(link);
+        receive_batch(link);
+        return;
+    }
     acknowledge_event(link);
+    ibv_req_notify_cq(link->receive_cq, 0);
+    for (uint32_t taken = 0; taken < link->receive_depth && receive_batch(link); taken += POLL_BATCH)
+        continue;
     if (link->backlog_count)
         send_backlog(link, dapl_now());
 }
@@ -342,7 +359,6 @@ static const char *build(struct ucm_link *link)
 DAT_RETURN ucm_link_open(struct ucm_link *link)
 {
     link->watch.ready = on_event;
-    link->receive_timer.expired = on_receive_due;
     link->backlog_timer.expired = on_backlog_due;
     link->repair_task.run = repair;
     link->salt = dapl_random_fresh();
@@ -382,7 +398,6 @@ void ucm_link_close(struct ucm_link *link)
         finish_sending(link);
     discard_backlog(link);
     dapl_watch_remove(loop, &link->watch);
-    dapl_timer_stop(loop, &link->receive_timer);
     dapl_timer_stop(loop, &link->backlog_timer);
     dapl_task_cancel(loop, &link->repair_task);
 

@@ -22,7 +22,8 @@ struct ucm_link {
     /* Set these before ucm_link_open. */
     struct dapl_ia *ia;
     struct ucm_port port;
-    void (*deliver)(struct ucm_link *link, const uint8_t *bytes, size_t size,
+    /* True if the message was about a connection, so that another is likely to follow soon. */
+    bool (*deliver)(struct ucm_link *link, const uint8_t *bytes, size_t size,
                     const struct ucm_place *sender, uint32_t qpn);
 
     struct ibv_pd *pd;
@@ -34,7 +35,8 @@ struct ucm_link {
     size_t memory_size;
     uint32_t receive_depth, send_depth, signal_every, max_inline;
     struct dapl_watch watch;
-    struct dapl_timer receive_timer;
+    bool saw_handshake;
+    uint64_t poll_until, crowded_until;
     struct dapl_task repair_task;
     bool dead; /* the QP could not be restarted */
 

@@ -26,7 +26,7 @@ static void shell(const char *command)
           "'filter add dev rdma1 parent 1: protocol ip u32 match " selector " flowid 1:4' "        \
           "| tc -batch -")
 #define DREPS "u32 0xda010700 0xffffff00 at 48"
-#define RTUS_AND_DREQS "u32 0xda010400 0xfffffd00 at 48"
+#define RTUS "u32 0xda010400 0xffffff00 at 48"
 #define EVERYTHING "u32 0 0"
 
 static void mend_cable(void)
@@ -52,20 +52,21 @@ TEST(cable_loses_dreps_until_the_endpoint_is_long_freed)
     EQUAL(counter(server, DCNT_IA_CM_DREP_TX), counter(server, DCNT_IA_CM_DREQ_RX));
 }
 
-TEST(cable_loses_the_rtu_and_data_establishes_instead)
+TEST(cable_loses_rtus_while_data_flows_and_the_rep_is_repeated)
 {
     struct end requester = end_make(server_node()), acceptor = end_make(client_node());
     const struct listener *listener = listener_of(acceptor.node);
     post_receives(&acceptor, 0, 1);
-    LOSE_ON_SERVERS_PORT(RTUS_AND_DREQS);
+    LOSE_ON_SERVERS_PORT(RTUS);
     start_connect(&requester, listener);
     OK(dat_cr_accept(next_request(listener), acceptor.ep, 0, NULL));
     expect_established(&requester);
     post_sends(&requester, 0, 1);
     expect_received(&acceptor, 0, 1);
-    expect_established(&acceptor);
     EQUAL(counter(acceptor.node, DCNT_IA_CM_RTU_RX), 0);
     mend_cable();
+    expect_established(&acceptor);
+    expect_working(&acceptor, &requester);
 }
 
 /* The peer's socket still answers, so only the adapter's probe can tell. */
