@@ -159,9 +159,11 @@ static DAT_RETURN open_io(struct dapl_cm *cm)
         result = ucm_udp_open(cm);
     if (result != DAT_SUCCESS)
         return result;
-    result = ucm_link_open(&cm->link);
-    if (result != DAT_SUCCESS)
+    result = ucm_removal_watch(cm) ? DAPL_NO_MEMORY : ucm_link_open(&cm->link);
+    if (result != DAT_SUCCESS) {
+        ucm_removal_unwatch(cm);
         ucm_udp_close(cm);
+    }
     return result;
 }
 
@@ -213,6 +215,7 @@ void dapl_cm_close(struct dapl_ia *ia)
     ucm_stop(&cm->engine);
     dapl_timer_stop(&ia->loop, &cm->timer);
     ucm_link_close(&cm->link);
+    ucm_removal_unwatch(cm);
     ucm_udp_close(cm);
     free(cm);
     dapl_verbs_close(ia);

@@ -19,6 +19,7 @@ struct dapl_cm {
     struct dapl_timer timer;
     struct ucm_link link;
     bool address_lost;
+    struct dapl_watch removal;
     /* It asks the questions. When it is gone, peers know that this process is. */
     struct dapl_listener own_socket;
     struct dapl_map listeners; /* by port */
@@ -36,5 +37,9 @@ void ucm_schedule(struct dapl_cm *cm);
 DAT_RETURN ucm_udp_open(struct dapl_cm *cm);
 void ucm_udp_close(struct dapl_cm *cm);
 bool ucm_udp_ask(struct ucm_engine *engine, const struct ucm_socket *to, const uint8_t *bytes);
+
+/* Returns 0 or an errno value. */
+int ucm_removal_watch(struct dapl_cm *cm);
+void ucm_removal_unwatch(struct dapl_cm *cm);
 
 #endif

@@ -62,6 +62,7 @@ TEST(cable_loses_rtus_while_data_flows_and_the_rep_is_repeated)
     OK(dat_cr_accept(next_request(listener), acceptor.ep, 0, NULL));
     expect_established(&requester);
     post_sends(&requester, 0, 1);
+    expect_sent(&requester, 0, 1);
     expect_received(&acceptor, 0, 1);
     EQUAL(counter(acceptor.node, DCNT_IA_CM_RTU_RX), 0);
     mend_cable();
