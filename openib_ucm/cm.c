@@ -8,7 +8,7 @@
 #include "dapl/util/log.h"
 #include "dapl/util/random.h"
 
-enum { ACK_TIMER = 18 }; /* 1.07 s, so that eight tries outlast a congested fabric */
+enum { ACK_TIMER = 18 }; /* 1.07 s, so that the retries outlast a congested fabric */
 
 const char dapl_cm_name[] = "UCM";
 
@@ -110,9 +110,10 @@ static const struct ucm_ops ops = {send_message, ucm_udp_ask, offer, join, repor
 static void check_address(struct dapl_cm *cm)
 {
     struct ucm_link *link = &cm->link;
-    const uint8_t old_index = link->port.gid_index;
+    const struct ucm_port old = link->port;
     const bool present = ucm_port_recheck(&link->port, link->ia->device);
-    const bool changed = !present || link->port.gid_index != old_index;
+    const bool changed =
+        !present || link->port.gid_index != old.gid_index || link->port.place.lid != old.place.lid;
     cm->engine.self.place = link->port.place;
     if (changed && !cm->address_lost)
         dapl_ia_fail(link->ia, false, "its port's address changed");

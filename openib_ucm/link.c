@@ -174,8 +174,9 @@ static bool receive_batch(struct ucm_link *link)
         const uint8_t *slot = receive_slot(link, completion->wr_id);
         const struct ucm_place sender = ucm_port_sender(&link->port, completion, slot);
         /* A size beyond the slot is refused before any byte is read. */
-        link->saw_handshake |= link->deliver(link, slot + GRH_SIZE, DAPL_MAX(completion->byte_len, GRH_SIZE) - GRH_SIZE,
-                      &sender, completion->src_qp);
+        link->saw_handshake |= link->deliver(link, slot + GRH_SIZE,
+                                             DAPL_MAX(completion->byte_len, GRH_SIZE) - GRH_SIZE,
+                                             &sender, completion->src_qp);
         post_receive(link, completion->wr_id);
     }
     return count > 0;
@@ -233,7 +234,8 @@ static void on_event(struct dapl_watch *watch, uint32_t events)
     }
     acknowledge_event(link);
     ibv_req_notify_cq(link->receive_cq, 0);
-    for (uint32_t taken = 0; taken < link->receive_depth && receive_batch(link); taken += POLL_BATCH)
+    for (uint32_t taken = 0; taken < link->receive_depth && receive_batch(link);
+         taken += POLL_BATCH)
         continue;
     if (link->backlog_count)
         send_backlog(link, dapl_now());

@@ -262,11 +262,9 @@ DAT_RETURN ucm_port_open(struct ucm_port *port, struct dapl_ia *ia)
 bool ucm_port_recheck(struct ucm_port *port, const struct dapl_device *device)
 {
     struct ibv_port_attr attr;
-    if (port->place.lid && ibv_query_port(device->context, port->number, &attr) == 0 &&
-        attr.lid != port->place.lid) {
+    if (port->place.fabric == UCM_INFINIBAND &&
+        ibv_query_port(device->context, port->number, &attr) == 0)
         port->place.lid = attr.lid;
-        return false;
-    }
 
     struct ucm_port_facts facts;
     bool present = !gather(&facts, device); /* with no evidence, nothing has changed */

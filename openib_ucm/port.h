@@ -44,7 +44,7 @@ bool ucm_default_interface(FILE *routes, char name[IF_NAMESIZE]);
 
 /* Asks the device, and sets ia->address. Fails as dapl_cm_open does. */
 DAT_RETURN ucm_port_open(struct ucm_port *port, struct dapl_ia *ia);
-/* Whether the port still has its GID and LID. Follows the GID if its index has changed. */
+/* Whether the port still has its GID. Follows a change of its index, or of the LID. */
 bool ucm_port_recheck(struct ucm_port *port, const struct dapl_device *device);
 
 /* The protocol keeps IPv4 addresses mapped into IPv6. */

@@ -26,8 +26,9 @@ static void on_change(struct dapl_watch *watch, uint32_t events)
 int ucm_removal_watch(struct dapl_cm *cm)
 {
     struct dapl_ia *ia = cm->link.ia;
-    const int fd =
-        ia->device->attr.vendor_id == SOFTWARE_VENDOR ? inotify_init1(IN_NONBLOCK | IN_CLOEXEC) : -1;
+    const int fd = ia->device->attr.vendor_id == SOFTWARE_VENDOR
+                       ? inotify_init1(IN_NONBLOCK | IN_CLOEXEC)
+                       : -1;
     if (fd < 0)
         return 0;
     char path[32];

@@ -37,11 +37,6 @@ struct ucm_conn *ucm_conn_find(const struct ucm_peer *peer, uint64_t id, bool re
     return dapl_map_get(&peer->conns, key_of(id, requester));
 }
 
-static uint64_t remote_qp_key(const struct ucm_conn *conn)
-{
-    return (uint64_t)(uintptr_t)conn->peer->target.route << 24 ^ conn->remote.number;
-}
-
 /* Undoes what belongs to the present state. */
 static void leave_state(struct ucm_conn *conn)
 {
@@ -105,8 +100,8 @@ void ucm_conn_detach(struct ucm_conn *conn)
     conn->state = UCM_RESOLVING;
     if (!peer)
         return;
-    if (dapl_map_get(&engine->remote_qps, remote_qp_key(conn)) == conn)
-        dapl_map_remove(&engine->remote_qps, remote_qp_key(conn));
+    if (dapl_map_get(&engine->remote_qps, conn->remote_key) == conn)
+        dapl_map_remove(&engine->remote_qps, conn->remote_key);
     dapl_map_remove(&peer->conns, key_of(conn->id, conn->requester));
     conn->peer = NULL;
     ucm_peer_review(engine, peer);
@@ -262,7 +257,7 @@ struct ucm_qp ucm_conn_own_qp(struct ucm_conn *conn, const struct ucm_side *side
 static void question_earlier_user(struct ucm_conn *conn)
 {
     struct ucm_engine *engine = conn->engine;
-    struct ucm_conn *earlier = dapl_map_get(&engine->remote_qps, remote_qp_key(conn));
+    struct ucm_conn *earlier = dapl_map_get(&engine->remote_qps, conn->remote_key);
     if (earlier && earlier->state == UCM_OPEN) {
         ucm_peer_audit(earlier);
         ucm_peer_check(engine, earlier->peer);
@@ -273,6 +268,7 @@ bool ucm_conn_join(struct ucm_conn *conn, const struct ucm_qp *own)
 {
     if (conn->datagram)
         return true;
+    conn->remote_key = (uint64_t)(uintptr_t)conn->peer->target.route << 24 ^ conn->remote.number;
     question_earlier_user(conn);
     const struct ucm_terms terms = {
         .route = conn->peer->target.route,
@@ -283,6 +279,6 @@ bool ucm_conn_join(struct ucm_conn *conn, const struct ucm_qp *own)
         .reads_in = DAPL_MIN(own->reads_in, conn->remote.reads_out),
         .reads_out = DAPL_MIN(own->reads_out, conn->remote.reads_in),
     };
-    return dapl_map_put(&conn->engine->remote_qps, remote_qp_key(conn), conn) &&
+    return dapl_map_put(&conn->engine->remote_qps, conn->remote_key, conn) &&
            conn->engine->ops->join(&conn->core, &terms);
 }

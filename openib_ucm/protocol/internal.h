@@ -63,6 +63,7 @@ struct ucm_conn {
 
     struct ucm_socket listener;
     struct ucm_qp remote;
+    uint64_t remote_key;        /* in engine->remote_qps, once it has joined */
     struct ucm_message message; /* the one to repeat; until we answer a REQ, that REQ */
 };
 

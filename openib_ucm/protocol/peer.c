@@ -45,8 +45,13 @@ struct ucm_peer *ucm_peer_get(struct ucm_engine *engine, uint64_t incarnation,
                               struct ucm_target target, const struct ucm_socket *socket)
 {
     struct ucm_peer *peer = dapl_map_get(&engine->peers, incarnation);
-    if (peer)
+    if (peer) {
+        /* Its port may have been given another LID. */
+        peer->target.route->holders--;
+        peer->target.route = target.route;
+        target.route->holders++;
         return peer;
+    }
     while (engine->idle_count >= UCM_IDLE_PEERS_MAX)
         free_peer(engine, dapl_container_of(engine->idle_peers.next, struct ucm_peer, idle_link));
 

@@ -7,7 +7,7 @@
 #include "test/ucm/sim.h"
 
 #define CLOSE_TIME (10 * DAPL_SEC)
-#define PROBE_TIME (8590 * DAPL_MSEC) /* eight tries of the adapter */
+#define PROBE_TIME (7520 * DAPL_MSEC) /* seven tries of the adapter */
 
 enum { REUSED_QPS = 8, MOST_READS = 16 };
 
