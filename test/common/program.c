@@ -66,10 +66,14 @@ void fail_call(const char *function, DAT_RETURN status)
 
 void bad_option(int result, char *const *argv)
 {
-    char letter[] = {'-', (char)optopt, '\0'};
-    const char *option = optopt > ' ' && optopt <= '~' ? letter : argv[optind - 1];
+    const char *word = argv[optind - 1];
+    bool is_long = optopt == 0 || (strncmp(word, "--", 2) == 0 && strchr(word, '='));
 
-    usage_error(result == ':' ? "%s needs a value" : "unknown option %s", option);
+    if (result == ':')
+        usage_error("%s needs a value", word);
+    if (is_long)
+        usage_error("unknown option %s", word);
+    usage_error("unknown option -%c", optopt);
 }
 
 void flush_output(void)

@@ -10,6 +10,8 @@
 /* Of JSON and CSV. It rises when a field goes or changes its meaning, not when one is added. */
 enum { FORMAT_VERSION = 1 };
 
+_Static_assert((int)MAX_THREADS <= MAX_SIZES, "there is a result for each size, or each thread");
+
 static const struct options *settings;
 static struct result results[MAX_SIZES];
 static unsigned result_count;
