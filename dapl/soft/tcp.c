@@ -125,17 +125,25 @@ static bool tcp_put(struct dapl_qp *qp, struct soft_frame *frame, const struct s
     return true;
 }
 
-static void set_interest(struct tcp *tcp, uint32_t interest)
+/* A socket that epoll does not know of at all delivers each packet sooner. */
+static bool set_interest(struct tcp *tcp, uint32_t interest)
 {
-    if (interest != tcp->interest)
-        dapl_watch_change(tcp->link.loop, tcp->link.watch, interest);
+    const struct dapl_watch *watch = tcp->link.watch;
+    if (interest == tcp->interest || !watch->id)
+        return true;
+    const int change = !interest ? EPOLL_CTL_DEL : tcp->interest ? EPOLL_CTL_MOD : EPOLL_CTL_ADD;
+    if (epoll_ctl(tcp->link.loop->epoll_fd, change, watch->fd,
+                  &(struct epoll_event){.events = interest, .data.u64 = watch->id}) != 0)
+        return false;
     tcp->interest = interest;
+    return true;
 }
 
 static void tcp_arm(struct dapl_qp *qp)
 {
     struct tcp *tcp = tcp_of(qp->link);
-    set_interest(tcp, EPOLLRDHUP | (qp->armed ? EPOLLIN | (tcp->blocked ? EPOLLOUT : 0) : 0));
+    if (!set_interest(tcp, qp->armed ? EPOLLIN | EPOLLRDHUP | (tcp->blocked ? EPOLLOUT : 0) : 0))
+        soft_qp_fail(qp);
 }
 
 static void tcp_flush(struct dapl_qp *qp)
@@ -273,8 +281,7 @@ static bool tcp_part(struct soft_link *link)
     int unsent = 0;
     if (written && (ioctl(fd, SIOCOUTQNSD, &unsent) != 0 || !unsent))
         return true;
-    set_interest(tcp, EPOLLIN | EPOLLRDHUP | (written ? 0 : EPOLLOUT));
-    return false;
+    return !set_interest(tcp, EPOLLIN | EPOLLRDHUP | (written ? 0 : EPOLLOUT));
 }
 
 static void tcp_rest(struct dapl_qp *qp)
