@@ -96,32 +96,14 @@ static bool try_to_join(const struct end *client)
     return true;
 }
 
-static void expect_same_ia_to_work_again(const struct victim *victim)
+static void expect_same_ia_to_work_again(const struct end *client)
 {
-    AWAIT((usleep(10 * MOMENT), try_to_join(&victim->idle.client)));
+    AWAIT((usleep(10 * MOMENT), try_to_join(client)));
 
     /* Its listener has survived too. */
     struct pair back = pair_make();
     join(&back.server, &back.client);
     expect_working(&back.client, &back.server);
-}
-
-TEST(link_goes_down_and_comes_back)
-{
-    struct victim victim = victim_make();
-    run("ip link set %s down", victim.interface);
-    expect_everything_ends(&victim);
-    run("ip link set %s up", victim.interface);
-    expect_same_ia_to_work_again(&victim);
-}
-
-TEST(address_is_taken_away)
-{
-    struct victim victim = victim_make();
-    run("ip address del %s/24 dev %s", victim.address, victim.interface);
-    expect_everything_ends(&victim);
-    run("ip address add %s/24 dev %s", victim.address, victim.interface);
-    expect_same_ia_to_work_again(&victim);
 }
 
 TEST(host_that_does_not_answer_is_unreachable)
@@ -140,7 +122,42 @@ TEST(host_that_does_not_answer_is_unreachable)
     expect_flushed(end.receives, 0, 2);
 }
 
-/* Last, because the port does not come back. */
+TEST(address_is_taken_away)
+{
+    struct victim victim = victim_make();
+    run("ip address del %s/24 dev %s", victim.address, victim.interface);
+    expect_everything_ends(&victim);
+    run("ip address add %s/24 dev %s", victim.address, victim.interface);
+    expect_same_ia_to_work_again(&victim.idle.client);
+}
+
+TEST(link_goes_down_and_comes_back_while_idle)
+{
+    struct victim victim = {0};
+    find_interface(&victim);
+    struct pair p = pair_make();
+    listener_of(client_node());
+    capture_begin();
+    run("ip link set %s down", victim.interface);
+    expect_event(client_node()->async, DAT_ASYNC_ERROR_IA_CATASTROPHIC);
+    run("ip link set %s up", victim.interface);
+    expect_same_ia_to_work_again(&p.client);
+    capture_end();
+}
+
+/* After this and the next, the ports are of no more use. */
+TEST(link_goes_down_under_connections)
+{
+    struct victim victim = victim_make();
+    run("ip link set %s down", victim.interface);
+    expect_everything_ends(&victim);
+    run("ip link set %s up", victim.interface);
+
+    /* On Soft-RoCE the kernel's connection manager stays mute from here on, even for a new IA. */
+    if (strcmp(node_attribute(client_node(), "DAT_IB_PROVIDER_NAME"), "CMA") != 0)
+        expect_same_ia_to_work_again(&victim.idle.client);
+}
+
 TEST(device_is_removed)
 {
     struct victim victim = victim_make();
