@@ -39,8 +39,8 @@ static void forge(struct script *script, struct sim_node *to, struct sim_node *f
 {
     uint8_t composed[UCM_MESSAGE_MAX];
     const uint8_t style = script_byte(script);
-    const size_t size =
-        style & 0x80 ? script_byte(script) + (style & 0x7f) : compose(script, to, from, composed);
+    const size_t size = style & 0x80 ? (size_t)script_byte(script) + (style & 0x7f)
+                                     : compose(script, to, from, composed);
     uint8_t *bytes = style & 0x80 ? script_block(script, size) : malloc(size);
     if (!(style & 0x80)) {
         memcpy(bytes, composed, size);

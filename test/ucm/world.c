@@ -201,6 +201,7 @@ struct ucm_timing sim_default_timing(void)
 
 void sim_start(struct sim_world *world, unsigned nodes, unsigned hosts)
 {
+    sim_check(world, hosts > 0, "a world needs a host");
     world->random ^= world->seed;
     world->now = DAPL_SEC;
     world->memory_before = sim_memory();
