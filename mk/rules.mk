@@ -4,7 +4,7 @@
 
 CFLAGS ?= -O2 -g
 # The transport is bound to the core at link time; LTO folds the two into one data path.
-LTO ?= $(if $(SANITIZE),,-flto$(if $(findstring clang,$(shell $(CC) --version)),,=auto))
+LTO ?= $(if $(SANITIZE),,-flto$(if $(findstring clang,$(shell $(CC) --version 2>&1)),,=auto))
 LTO := $(LTO)
 
 sanitize = $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
