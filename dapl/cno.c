@@ -72,7 +72,7 @@ static void call_agent(struct dapl_task *task)
     dapl_unlock(&cno->object.lock);
 
     if (evd && agent.proxy_agent_func) {
-        dapl_ia_unlock(ia);
+        dapl_loop_end_turn(&ia->loop);
         agent.proxy_agent_func(agent.instance_data, evd);
         dapl_ia_lock(ia);
     }

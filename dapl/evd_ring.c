@@ -41,7 +41,7 @@ void dapl_evd_wake(struct dapl_evd *evd)
         evd->wake_fd_is_set = true;
     } else if (evd->waiter == DAPL_WAITER_ON_FUTEX) {
         atomic_fetch_add(&evd->wake_futex, 1);
-        dapl_futex_wake(&evd->wake_futex, 1);
+        dapl_loop_wake(&evd->object.ia->loop, &evd->wake_futex);
     } else {
         return;
     }

@@ -7,6 +7,7 @@
 #include <sys/timerfd.h>
 #include <unistd.h>
 
+#include "dapl/util/futex.h"
 #include "dapl/util/inject.h"
 
 enum { EVENTS_PER_WAIT = 64, TASKS_PER_TURN = 256, YIELDS_TO_CALLERS = 1000 };
@@ -25,6 +26,21 @@ void dapl_loop_lock(struct dapl_loop *loop)
     loop->callers++;
     pthread_mutex_lock(loop->mutex);
     loop->callers--;
+}
+
+void dapl_loop_wake(struct dapl_loop *loop, atomic_uint *futex)
+{
+    if (dapl_loop_is_current(loop) && loop->sleeper_count < DAPL_COUNT_OF(loop->sleepers))
+        loop->sleepers[loop->sleeper_count++] = futex;
+    else
+        dapl_futex_wake(futex, 1);
+}
+
+void dapl_loop_end_turn(struct dapl_loop *loop)
+{
+    pthread_mutex_unlock(loop->mutex);
+    while (loop->sleeper_count)
+        dapl_futex_wake(loop->sleepers[--loop->sleeper_count], 1);
 }
 
 int dapl_watch_add(struct dapl_loop *loop, struct dapl_watch *watch, int fd, uint32_t events)
@@ -149,7 +165,7 @@ static void *run(void *argument)
 
     pthread_mutex_lock(loop->mutex);
     for (bool busy = run_tasks(loop); loop->running; busy = run_tasks(loop)) {
-        pthread_mutex_unlock(loop->mutex);
+        dapl_loop_end_turn(loop);
         struct epoll_event events[EVENTS_PER_WAIT];
         const int count = epoll_wait(loop->epoll_fd, events, EVENTS_PER_WAIT, busy ? 0 : -1);
         for (int i = 0; busy && loop->callers && i < YIELDS_TO_CALLERS; i++)
@@ -162,7 +178,7 @@ static void *run(void *argument)
                 watch->ready(watch, events[i].events);
         }
     }
-    pthread_mutex_unlock(loop->mutex);
+    dapl_loop_end_turn(loop);
     return NULL;
 }
 

@@ -46,6 +46,8 @@ struct dapl_loop {
     uint64_t alarm_time;
     struct dapl_lock task_lock; /* a leaf */
     struct dapl_list tasks;
+    atomic_uint *sleepers[8]; /* to wake after this turn; the thread's own */
+    size_t sleeper_count;
 };
 
 /* These four are called without the mutex. The first two return 0 or an errno value. */
@@ -58,6 +60,14 @@ void dapl_loop_destroy(struct dapl_loop *loop);
 void dapl_loop_lock(struct dapl_loop *loop);
 
 bool dapl_loop_is_current(const struct dapl_loop *loop);
+
+/*
+ * Wakes a thread that sleeps on a futex. From any thread, under any lock. A handler's wake-ups wait
+ * for the end of its turn, or the sleeper would only run into the locks that the handler holds.
+ */
+void dapl_loop_wake(struct dapl_loop *loop, atomic_uint *futex);
+/* Releases the mutex and makes those wake-ups: for a handler that is about to call the consumer. */
+void dapl_loop_end_turn(struct dapl_loop *loop);
 
 /* Set watch->ready first. Returns 0 or an errno value. Remove a watch before closing its fd. */
 int dapl_watch_add(struct dapl_loop *loop, struct dapl_watch *watch, int fd, uint32_t events);
