@@ -106,12 +106,10 @@ static void dial(struct soft_conn *conn)
     conn->phase = SOFT_DIALING;
     conn->local = conn->route == LOCAL_ROUTE;
     const int fd = soft_socket(conn->local ? AF_UNIX : conn->host.any.sa_family, SOCK_STREAM);
-    if (fd < 0) {
-        run_out(conn);
-    } else if (connect_socket(conn, fd) != 0 && errno != EINPROGRESS) {
+    if (fd >= 0 && connect_socket(conn, fd) != 0 && errno != EINPROGRESS) {
         soft_socket_close(fd);
         dial_failed(conn, errno);
-    } else if (!soft_conn_plug(conn, fd, conn->local ? EPOLLIN | EPOLLRDHUP : EPOLLOUT)) {
+    } else if (fd < 0 || !soft_conn_plug(conn, fd, conn->local ? EPOLLIN | EPOLLRDHUP : EPOLLOUT)) {
         run_out(conn);
     } else if (conn->local) {
         send_request(conn);

@@ -180,7 +180,7 @@ enum dapl_yield dapl_tp_cq_poll(struct dapl_evd *evd, DAT_EVENT *event)
     const struct soft_work *work = soft_work_shift(&cq->ready);
     /* A store that changes nothing starts the slow fetch of the line while the consumer thinks. */
     if (!cq->ready.first && cq->reply_line) {
-        *cq->reply_line = 0;
+        atomic_store_explicit(cq->reply_line, 0, memory_order_relaxed);
         cq->reply_line = NULL;
     }
     dapl_dto_succeed(work->dto, work->outcome.length, event);

@@ -46,7 +46,7 @@ static DAPL_NOINLINE bool learn_key(struct dapl_qp *qp, struct soft_known_key *k
     return region;
 }
 
-/* The length is small, and not 0. */
+/* The length is small, so nothing overflows. */
 DAPL_INLINE bool is_known(const struct soft_known_key *known, const DAT_LMR_TRIPLET *segment,
                           uint32_t length)
 {
@@ -241,6 +241,6 @@ bool soft_express_poll(struct dapl_qp *qp, struct dapl_cq *cq)
     count_taken(qp, shm, 1);
     if (unlikely(position - shm->slots_reported >= SOFT_SLOTS / 2))
         soft_shm_flush(qp);
-    cq->reply_line = &shm->mine->slots[shm->slots_put % SOFT_SLOTS].frame.zero;
+    cq->reply_line = (_Atomic uint8_t *)&shm->mine->slots[shm->slots_put % SOFT_SLOTS].frame.zero;
     return true;
 }

@@ -72,7 +72,7 @@ uint8_t script_byte(struct script *script)
 static uint32_t script_length(struct script *script)
 {
     const uint8_t byte = script_byte(script);
-    return byte < 128 ? byte : byte < 250 ? (byte - 127U) * 168 : REGION_SIZE + 252 - byte;
+    return byte < 128 ? byte : byte < 250 ? (byte - 127) * 168 : REGION_SIZE + 252 - byte;
 }
 
 static DAT_LMR_TRIPLET script_segment(struct script *script)
