@@ -104,6 +104,7 @@ struct dapl_ep_setup {
     struct dapl_evd *receive_evd, *request_evd, *connect_evd;
     DAT_EP_ATTR attr;
 };
+bool dapl_attr_is_datagram(const DAT_EP_ATTR *attr);
 DAT_EP_ATTR dapl_ep_default_attr(const struct dapl_ia *ia);
 DAT_RETURN dapl_ep_check_setup(struct dapl_ia *ia, const DAT_EP_PARAM *wanted,
                                struct dapl_ep_setup *setup);
