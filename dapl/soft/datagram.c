@@ -130,13 +130,6 @@ static void port_arm(struct dapl_qp *qp)
     port->listening = qp->armed;
 }
 
-static bool port_woken(struct dapl_qp *qp, uint32_t events)
-{
-    (void)qp;
-    (void)events;
-    return false;
-}
-
 static void port_ready(struct dapl_watch *watch, uint32_t events)
 {
     soft_qp_attend(dapl_container_of(watch, struct port, watch)->qp, events);
@@ -156,8 +149,7 @@ static bool bind_port(struct port *port, int fd, const union dapl_address *host)
 
 DAT_RETURN soft_datagram_open(struct dapl_qp *qp)
 {
-    static const struct soft_link_ops ops = {
-        .receive = port_receive, .arm = port_arm, .woken = port_woken};
+    static const struct soft_link_ops ops = {.receive = port_receive, .arm = port_arm};
     struct dapl_ia *ia = qp->device->ia;
     struct port *port = dapl_calloc(1, sizeof(*port));
     if (!port)

@@ -20,8 +20,6 @@ struct soft_link_ops {
     void (*flush)(struct dapl_qp *qp);
     /* Makes news wake the progress thread, or not, as qp->armed says. */
     void (*arm)(struct dapl_qp *qp);
-    /* The descriptor is ready. True if the QP has to be armed, whether or not it is polled. */
-    bool (*woken)(struct dapl_qp *qp, uint32_t events);
 
     /* The rest are optional. On return from these two, the link and the peer leave alone */
     void (*revoke)(struct dapl_qp *qp, uint32_t key); /* the memory of this key */

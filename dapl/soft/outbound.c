@@ -88,7 +88,7 @@ bool soft_ack_is_due(struct dapl_qp *qp)
         return false;
     if (out->replies < out->replies_needed)
         return true;
-    if (!qp->armed && out->visits_since_arrival < VISITS_BEFORE_ACK &&
+    if (!qp->armed && !qp->stranded && out->visits_since_arrival < VISITS_BEFORE_ACK &&
         qp->in.executed - out->ack_sent <= 2)
         return false;
     if (qp->stranded && out->replies_needed < REPLIES_NEEDED_MAX)

@@ -22,6 +22,8 @@ enum {
     VISITS_TO_DISARM_MIN = 32,
     VISITS_TO_DISARM_MAX = 4096,
     TRAFFIC_TO_FORGIVE = 1024,
+    TRAFFIC_BETWEEN_NUDGES = 64,
+    WAKE_UP_COST = 16,    /* in visits: a poller that is always beaten to the news makes few */
     FULL_VISIT_COST = 24, /* in visits by the short path */
 };
 
@@ -84,7 +86,9 @@ static void consider_disarming(struct dapl_qp *qp)
 {
     const bool sleeper =
         (soft_cq_alerts(qp->request_cq) | soft_cq_alerts(qp->receive_cq)) & SOFT_CQ_ARMED;
-    if (++qp->armed_visits >= (sleeper ? VISITS_TO_DISARM_MAX : qp->visits_to_disarm))
+    qp->armed_visits += qp->woken_since_visit ? WAKE_UP_COST : 1;
+    qp->woken_since_visit = false;
+    if (qp->armed_visits >= (sleeper ? VISITS_TO_DISARM_MAX : qp->visits_to_disarm))
         set_armed(qp, false);
 }
 
@@ -166,14 +170,27 @@ static void hasten_tick(struct dapl_device *device)
     device->tick_period = TICK_MIN;
 }
 
+/* One nudge may only mean that this thread, woken by an old bell, had the poller's processor. */
+static bool was_just_nudged(struct dapl_qp *qp)
+{
+    const unsigned traffic_since = glance(&qp->traffic) - qp->traffic_at_nudge;
+    qp->traffic_at_nudge += traffic_since;
+    return traffic_since < TRAFFIC_BETWEEN_NUDGES;
+}
+
 void soft_qp_attend(struct dapl_qp *qp, uint32_t events)
 {
     soft_qp_lock(qp);
-    const bool urgent = qp->state == SOFT_QP_RUNNING && events && qp->link->ops->woken(qp, events);
-    if (urgent || qp->armed)
+    const bool nudged =
+        qp->state == SOFT_QP_RUNNING && qp->shm && events && soft_shm_woken(qp->shm);
+    qp->woken_since_visit = qp->armed;
+    if (qp->armed || (nudged && was_just_nudged(qp))) {
         take_over(qp);
-    else
+    } else {
+        qp->stranded = nudged;
         serve(qp);
+        qp->stranded = false;
+    }
     const bool running = qp->state == SOFT_QP_RUNNING;
     const unsigned news = qp->news;
     qp->news = 0;

@@ -7,7 +7,7 @@ enum {
     REPLIES_NEEDED_AT_FIRST = 4,
     BURST_MIN = 4, /* requests outstanding */
     GATHERED_BYTES_MAX = 1024,
-    GATHERED_MAX_SHM = 8,
+    GATHERED_MAX_SHM = 16,
     GATHERED_MAX_TCP = 32,
 };
 

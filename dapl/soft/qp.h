@@ -102,7 +102,8 @@ struct dapl_qp {
     bool armed;      /* the progress thread answers for it, not a poller */
     bool unfinished; /* it could do more at once */
     bool stranded;   /* its poller went away without a word, and this turn makes up for it */
-    uint32_t armed_visits, visits_to_disarm, traffic_at_change;
+    bool woken_since_visit;
+    uint32_t armed_visits, visits_to_disarm, traffic_at_change, traffic_at_nudge;
     atomic_uint traffic; /* goes up whenever anything moves */
 
     struct soft_inbound in;

@@ -275,14 +275,13 @@ static void shm_arm(struct dapl_qp *qp)
         atomic_exchange(&qp->shm->mine->armed, qp->armed);
 }
 
-static bool shm_woken(struct dapl_qp *qp, uint32_t events)
+bool soft_shm_woken(struct soft_shm *shm)
 {
-    (void)events;
     char bytes[64];
-    const ssize_t count = recv(qp->link->watch->fd, bytes, sizeof(bytes), MSG_DONTWAIT);
+    const ssize_t count = recv(shm->link.watch->fd, bytes, sizeof(bytes), MSG_DONTWAIT);
     if (count == 0 || (count < 0 && errno != EAGAIN && errno != EINTR))
-        qp->shm->hung_up = true;
-    return qp->shm->hung_up || (count > 0 && memchr(bytes, NUDGE, count));
+        shm->hung_up = true;
+    return count > 0 && memchr(bytes, NUDGE, count);
 }
 
 static bool has_lent(struct soft_shm *shm, uint32_t key)
@@ -352,7 +351,6 @@ static const struct soft_link_ops ops = {.receive = shm_receive,
                                          .put = shm_put,
                                          .flush = soft_shm_flush,
                                          .arm = shm_arm,
-                                         .woken = shm_woken,
                                          .revoke = shm_revoke,
                                          .seal = shm_seal,
                                          .rest = shm_rest,

@@ -42,7 +42,9 @@ struct soft_shm *soft_shm_of(struct soft_link *link);
 void soft_shm_ring(struct soft_shm *shm);
 /* Wakes it anyway, if requests are waiting for a poller that may have gone. */
 void soft_shm_nudge(struct dapl_qp *qp);
-/* Does so when this has been called many times with nothing moving. */
+/* Reads the socket, and returns whether the peer has nudged us. */
+bool soft_shm_woken(struct soft_shm *shm);
+/* Nudges the peer when this has been called many times with nothing moving. */
 void soft_shm_count_wait(struct dapl_qp *qp);
 void soft_shm_read_ack(struct dapl_qp *qp);
 void soft_shm_flush(struct dapl_qp *qp);

@@ -227,12 +227,6 @@ static void tcp_receive(struct dapl_qp *qp)
     }
 }
 
-static bool tcp_woken(struct dapl_qp *qp, uint32_t events)
-{
-    (void)qp;
-    return events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR);
-}
-
 /* The rest of a frame has to follow, or the peer could make no sense of the goodbye. */
 static void tcp_seal(struct dapl_qp *qp)
 {
@@ -305,7 +299,6 @@ struct soft_link *soft_tcp_create(struct dapl_loop *loop, struct dapl_watch *wat
                                              .put = tcp_put,
                                              .flush = tcp_flush,
                                              .arm = tcp_arm,
-                                             .woken = tcp_woken,
                                              .revoke = tcp_revoke,
                                              .seal = tcp_seal,
                                              .rest = tcp_rest,
