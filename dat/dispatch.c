@@ -4,7 +4,7 @@
 
 /* This is the data path: one compare, two loads and a tail call. */
 #define ON_OBJECT(subtype, call, object, ...)                                                      \
-    (dat_is_pointer(object) ? DAT_HANDLE_TO_PROVIDER(object)->call##_func(object, ##__VA_ARGS__)   \
+    (dat_is_pointer(object) ? dat_table_of(object)->call##_func(object, ##__VA_ARGS__)             \
                             : DAT_ERROR(DAT_INVALID_HANDLE, subtype))
 
 #define ON_IA(call, ia, ...)                                                                       \

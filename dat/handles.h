@@ -20,6 +20,12 @@ static inline bool dat_is_pointer(DAT_HANDLE handle)
     return __builtin_expect((uintptr_t)handle >= DAT_HANDLE_LIMIT, 1);
 }
 
+/* Atomic, because a provider rewrites this word when another thread frees the object. */
+static inline const DAT_PROVIDER *dat_table_of(DAT_HANDLE pointer)
+{
+    return __atomic_load_n((const DAT_PROVIDER **)pointer, __ATOMIC_RELAXED);
+}
+
 /* The provider's pointer for an open IA, given its number or that pointer; otherwise NULL. */
 DAT_IA_HANDLE dat_ia_pointer(DAT_IA_HANDLE ia);
 

@@ -185,9 +185,9 @@ static DAT_RETURN extend(DAT_HANDLE handle, DAT_EXTENDED_OP op, va_list argument
     handle = dat_any_pointer(handle);
     if (!handle)
         return DAT_ERROR(DAT_INVALID_HANDLE, DAT_INVALID_HANDLE1);
-    if (!extensions_reported || !DAT_HANDLE_TO_PROVIDER(handle)->handle_extendedop_func)
+    if (!extensions_reported || !dat_table_of(handle)->handle_extendedop_func)
         return DAT_ERROR(DAT_NOT_IMPLEMENTED, DAT_NO_SUBTYPE);
-    return DAT_HANDLE_TO_PROVIDER(handle)->handle_extendedop_func(handle, op, arguments);
+    return dat_table_of(handle)->handle_extendedop_func(handle, op, arguments);
 }
 
 DAT_RETURN dat_extension_op(DAT_HANDLE handle, DAT_EXTENDED_OP op, ...)
@@ -220,7 +220,7 @@ static DAT_RETURN ask_related(DAT_NAME_PTR name, DAT_NAME_PTR other, DAT_HA_RELA
         return status;
 
     DAT_IA_HANDLE pointer = dat_ia_pointer(ia);
-    DAT_IA_HA_RELATED_FUNC ask = DAT_HANDLE_TO_PROVIDER(pointer)->ia_ha_related_func;
+    DAT_IA_HA_RELATED_FUNC ask = dat_table_of(pointer)->ia_ha_related_func;
     DAT_BOOLEAN related = DAT_FALSE;
     bool known = ask && ask(pointer, other, &related) == DAT_SUCCESS;
     *answer = !known ? DAT_HA_UNKNOWN : related ? DAT_HA_TRUE : DAT_HA_FALSE;
