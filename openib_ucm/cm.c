@@ -2,6 +2,7 @@
 #include "openib_ucm/cm.h"
 
 #include <arpa/inet.h>
+#include <errno.h>
 #include <string.h>
 
 #include "dapl/util/inject.h"
@@ -70,7 +71,7 @@ static struct ibv_ah_attr path_for(const struct dapl_ep *ep, struct ucm_route *r
     return ucm_port_path(&ep->object.ia->cm->link.port, &ucm_path_of(route)->place);
 }
 
-static bool join(struct dapl_conn *conn, const struct ucm_terms *terms)
+static enum ucm_join join(struct dapl_conn *conn, const struct ucm_terms *terms)
 {
     const int error = dapl_verbs_connect(conn->ep, &(struct dapl_verbs_path){
                                                        .ah = path_for(conn->ep, terms->route),
@@ -82,9 +83,10 @@ static bool join(struct dapl_conn *conn, const struct ucm_terms *terms)
                                                        .reads_out = terms->reads_out,
                                                        .ack_timer = ACK_TIMER,
                                                    });
-    if (error)
-        dapl_trace(DAPL_LOG_WARNING, "cannot connect a QP: %s", strerror(error));
-    return !error;
+    if (!error)
+        return UCM_JOINED;
+    dapl_trace(DAPL_LOG_WARNING, "cannot connect a QP: %s", strerror(error));
+    return error == ETIMEDOUT ? UCM_JOIN_LATER : UCM_JOIN_FAILED;
 }
 
 static void report(struct dapl_conn *conn, struct dapl_cm_report *report, struct ucm_target remote)

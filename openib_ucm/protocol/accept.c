@@ -164,6 +164,7 @@ static void on_repeated_req(struct ucm_conn *conn)
         acknowledge(conn);
         break;
     case UCM_OFFERED:
+    case UCM_JOINING:
         acknowledge(conn);
         break;
     case UCM_TIME_WAIT:
@@ -200,20 +201,39 @@ void ucm_on_req(const struct ucm_arrival *arrival)
         hold(conn);
 }
 
+/* The REP is composed, and goes as soon as the QP is connected. */
+static bool join_and_reply(struct ucm_conn *conn)
+{
+    struct ucm_engine *engine = conn->engine;
+    const enum ucm_join result = ucm_conn_join(conn, &conn->message.qp);
+    if (result == UCM_JOINED) {
+        ucm_conn_enter(conn, UCM_REPLIED);
+        ucm_conn_send_until_answered(conn);
+    } else if (result == UCM_JOIN_LATER) {
+        ucm_timer_start(engine, &conn->timer,
+                        ucm_backoff(engine, engine->timing.rtu_time, conn->join_tries));
+    }
+    return result != UCM_JOIN_FAILED;
+}
+
+void ucm_accept_join_again(struct ucm_conn *conn)
+{
+    if (!join_and_reply(conn))
+        ucm_conn_report(conn, (struct dapl_cm_report){.what = DAPL_ON_BROKEN,
+                                                      .why = "the QP could not be connected"});
+}
+
 bool ucm_accept(struct dapl_conn *core, uint64_t now, const struct ucm_side *side)
 {
     struct ucm_conn *conn = ucm_conn_of(core);
     conn->engine->now = now;
-    const struct ucm_qp own = ucm_conn_own_qp(conn, side);
-    if (conn->state != UCM_OFFERED || is_abandoned(conn) || side->datagram != conn->datagram ||
-        !ucm_conn_join(conn, &own))
+    if (conn->state != UCM_OFFERED || is_abandoned(conn) || side->datagram != conn->datagram)
         return false;
     ucm_lobby_wake(conn->engine, conn->message.qualifier);
-    ucm_conn_enter(conn, UCM_REPLIED);
+    ucm_conn_enter(conn, UCM_JOINING);
     ucm_conn_compose(conn, UCM_REP, UCM_NO_REASON, side->data);
-    conn->message.qp = own;
-    ucm_conn_send_until_answered(conn);
-    return true;
+    conn->message.qp = ucm_conn_own_qp(conn, side);
+    return join_and_reply(conn);
 }
 
 void ucm_reject(struct dapl_conn *core, uint64_t now, struct dapl_private_data data)
@@ -269,7 +289,7 @@ void ucm_on_cancel(const struct ucm_arrival *arrival)
             ucm_conn_retire(conn);
         }
     } else if (conn->state == UCM_HELD || conn->state == UCM_OFFERED ||
-               conn->state == UCM_REPLIED) {
+               conn->state == UCM_JOINING || conn->state == UCM_REPLIED) {
         ucm_conn_fail(conn, DAPL_ON_REFUSED, "the requester gave up");
     } else {
         ucm_on_denial(conn);

@@ -30,6 +30,7 @@ void ucm_release(struct dapl_conn *core, uint64_t now, bool broken)
         ucm_request_cancel(conn);
         break;
     case UCM_OFFERED:
+    case UCM_JOINING:
         ucm_refuse(conn, UCM_NO_RESOURCES, (struct dapl_private_data){0});
         return;
     case UCM_REPLIED:
@@ -56,14 +57,26 @@ static enum dapl_ep_input meaning_of(enum ucm_reason reason)
     return reason == UCM_ABRUPT ? DAPL_ON_PEER_ABORT : DAPL_ON_BROKEN;
 }
 
+/*
+ * Programs that make many connections and then close them expect every ESTABLISHED before the first
+ * DISCONNECTED. So a DREQ stands in for its own RTU, and for any other that should have come first.
+ */
+static void make_up_for_rtus(struct ucm_peer *peer, const struct ucm_message *dreq)
+{
+    dapl_list_each (struct ucm_conn, conn, &peer->replied, peer_link)
+        if ((conn->id > dreq->given_up && conn->id < dreq->floor) ||
+            (conn->id == dreq->id && dreq->from_requester))
+            ucm_accept_establish(conn);
+}
+
 /* The DREP waits for the release, so that it tells the peer that our QP has stopped. */
 void ucm_on_dreq(const struct ucm_arrival *arrival)
 {
     const struct ucm_message *message = arrival->message;
-    struct ucm_conn *conn = arrival->conn;
-    if (conn && conn->state == UCM_REPLIED) {
-        ucm_accept_establish(conn);
-        conn = ucm_conn_find(arrival->peer, message->id, false);
+    struct ucm_conn *conn = NULL;
+    if (arrival->peer) {
+        make_up_for_rtus(arrival->peer, message);
+        conn = ucm_conn_find(arrival->peer, message->id, !message->from_requester);
     }
 
     switch (conn ? conn->state : UCM_OVER) {

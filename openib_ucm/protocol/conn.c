@@ -5,7 +5,7 @@
 #include "dapl/util/random.h"
 #include "openib_ucm/protocol/internal.h"
 
-enum { PSN_MASK = 0xffffff, MOST_POSTPONEMENTS = 8 };
+enum { PSN_MASK = 0xffffff, MOST_POSTPONEMENTS = 8, MOST_JOIN_TRIES = 8 };
 
 static void on_timer(struct ucm_engine *engine, struct ucm_timer *timer);
 
@@ -41,6 +41,8 @@ struct ucm_conn *ucm_conn_find(const struct ucm_peer *peer, uint64_t id, bool re
 static void leave_state(struct ucm_conn *conn)
 {
     struct ucm_engine *engine = conn->engine;
+    if (conn->state == UCM_REQUESTING && !conn->accepted)
+        conn->peer->given_up = DAPL_MAX(conn->peer->given_up, conn->id);
     ucm_timer_stop(engine, &conn->timer);
     ucm_directory_leave(conn);
     if (conn->state == UCM_HELD)
@@ -59,6 +61,8 @@ static struct dapl_list *list_for(struct ucm_peer *peer, enum ucm_state state)
     switch (state) {
     case UCM_REQUESTING:
         return &peer->requesting;
+    case UCM_REPLIED:
+        return &peer->replied;
     case UCM_OPEN:
         return &peer->open;
     case UCM_TIME_WAIT:
@@ -213,6 +217,8 @@ static void on_timer(struct ucm_engine *engine, struct ucm_timer *timer)
     struct ucm_conn *conn = dapl_container_of(timer, struct ucm_conn, timer);
     if (conn->state == UCM_TIME_WAIT)
         ucm_conn_free(conn);
+    else if (conn->state == UCM_JOINING)
+        ucm_accept_join_again(conn);
     else if (conn->state == UCM_REQUESTING)
         retry(conn, engine->timing.retries, DCNT_IA_CM_ERR_REQ_RETRY);
     else if (conn->state == UCM_REPLIED && conn->saw_data)
@@ -264,10 +270,10 @@ static void question_earlier_user(struct ucm_conn *conn)
     }
 }
 
-bool ucm_conn_join(struct ucm_conn *conn, const struct ucm_qp *own)
+enum ucm_join ucm_conn_join(struct ucm_conn *conn, const struct ucm_qp *own)
 {
     if (conn->datagram)
-        return true;
+        return UCM_JOINED;
     conn->remote_key = (uint64_t)(uintptr_t)conn->peer->target.route << 24 ^ conn->remote.number;
     question_earlier_user(conn);
     const struct ucm_terms terms = {
@@ -279,6 +285,9 @@ bool ucm_conn_join(struct ucm_conn *conn, const struct ucm_qp *own)
         .reads_in = DAPL_MIN(own->reads_in, conn->remote.reads_out),
         .reads_out = DAPL_MIN(own->reads_out, conn->remote.reads_in),
     };
-    return dapl_map_put(&conn->engine->remote_qps, conn->remote_key, conn) &&
-           conn->engine->ops->join(&conn->core, &terms);
+    const enum ucm_join result = conn->engine->ops->join(&conn->core, &terms);
+    if (result == UCM_JOIN_LATER)
+        return ++conn->join_tries < MOST_JOIN_TRIES ? UCM_JOIN_LATER : UCM_JOIN_FAILED;
+    return dapl_map_put(&conn->engine->remote_qps, conn->remote_key, conn) ? result
+                                                                           : UCM_JOIN_FAILED;
 }

@@ -144,6 +144,7 @@ static void transmit(struct ucm_engine *engine, const struct ucm_peer *peer, str
 void ucm_send(struct ucm_engine *engine, const struct ucm_peer *peer, struct ucm_message *message)
 {
     message->to = peer->incarnation;
+    message->given_up = peer->given_up;
     if (peer->presence != UCM_GONE)
         transmit(engine, peer, peer->target, message);
 }

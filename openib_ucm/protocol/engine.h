@@ -37,6 +37,9 @@ struct ucm_terms {
     uint8_t mtu, reads_in, reads_out;
 };
 
+/* On RoCE, connecting a QP takes a neighbour look-up, which can be lost like any other packet. */
+enum ucm_join { UCM_JOINED, UCM_JOIN_LATER, UCM_JOIN_FAILED };
+
 struct ucm_offer {
     struct dapl_conn *conn;
     const struct ucm_message *request;
@@ -50,7 +53,7 @@ struct ucm_ops {
     bool (*ask)(struct ucm_engine *engine, const struct ucm_socket *to, const uint8_t *bytes);
     enum dapl_request_fate (*offer)(struct ucm_engine *engine, const struct ucm_offer *offer);
     /* Connects a reliable QP. */
-    bool (*join)(struct dapl_conn *conn, const struct ucm_terms *terms);
+    enum ucm_join (*join)(struct dapl_conn *conn, const struct ucm_terms *terms);
     /* `remote` is the peer's QP, and comes with ESTABLISHED. */
     void (*report)(struct dapl_conn *conn, struct dapl_cm_report *report, struct ucm_target remote);
     /* Breaks the connection in due course, unless the peer's adapter acknowledges it. */

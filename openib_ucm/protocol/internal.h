@@ -9,6 +9,7 @@ enum ucm_state {
     UCM_REQUESTING, /* the REQ is out, or waits for the window */
     UCM_HELD,       /* a request for which the backlog has no room yet */
     UCM_OFFERED,    /* the consumer has the request */
+    UCM_JOINING,    /* accepted, but its QP has to wait for a path */
     UCM_REPLIED,    /* the REP is out */
     UCM_OPEN,
     UCM_CLOSING,   /* a graceful DREQ is out */
@@ -23,13 +24,14 @@ struct ucm_peer {
     uint64_t incarnation;
     struct ucm_target target;
     struct ucm_socket socket;
-    uint64_t floor; /* the highest it has announced */
+    uint64_t floor;    /* the highest it has announced */
+    uint64_t given_up; /* our highest request to it that may not have been established */
     uint16_t load;
     enum { UCM_PRESENT, UCM_LEAVING, UCM_GONE } presence;
 
     struct dapl_map conns;
     struct dapl_list requesting; /* in order of id */
-    struct dapl_list open, time_wait, others;
+    struct dapl_list replied, open, time_wait, others;
     struct dapl_list listings; /* its entries in the directory */
     struct dapl_list idle_link;
 
@@ -50,7 +52,7 @@ struct ucm_conn {
     bool in_window;    /* counts in engine->in_window */
     bool unverified;   /* its peer came from the directory's memory, and has not answered */
     bool acknowledged; /* an MRA went one way or the other */
-    bool saw_data;
+    bool accepted, saw_data;
 
     struct dapl_list peer_link;  /* in the peer's list for its state */
     struct dapl_list queue_link; /* unsent, in a lobby or in time-wait */
@@ -59,7 +61,7 @@ struct ucm_conn {
 
     struct ucm_timer timer;
     uint64_t sent_at;
-    unsigned retries, silent_retries;
+    unsigned retries, silent_retries, join_tries;
 
     struct ucm_socket listener;
     struct ucm_qp remote;
@@ -115,7 +117,7 @@ void ucm_conn_say(struct ucm_conn *conn, enum ucm_type type, enum ucm_reason rea
 void ucm_conn_report(struct ucm_conn *conn, struct dapl_cm_report report);
 void ucm_conn_fail(struct ucm_conn *conn, enum dapl_ep_input what, const char *why);
 struct ucm_qp ucm_conn_own_qp(struct ucm_conn *conn, const struct ucm_side *side);
-bool ucm_conn_join(struct ucm_conn *conn, const struct ucm_qp *own);
+enum ucm_join ucm_conn_join(struct ucm_conn *conn, const struct ucm_qp *own);
 
 /* request.c: the side that connects. */
 void ucm_request_start(struct ucm_conn *conn, struct ucm_peer *peer);
@@ -128,6 +130,7 @@ void ucm_on_rep(const struct ucm_arrival *arrival);
 void ucm_on_refusal(const struct ucm_arrival *arrival);
 
 /* accept.c: the side that listens. */
+void ucm_accept_join_again(struct ucm_conn *conn);
 void ucm_accept_establish(struct ucm_conn *conn);
 void ucm_refuse(struct ucm_conn *conn, enum ucm_reason reason, struct dapl_private_data data);
 void ucm_lobby_wake(struct ucm_engine *engine, uint64_t qualifier);

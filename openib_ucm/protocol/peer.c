@@ -63,9 +63,11 @@ struct ucm_peer *ucm_peer_get(struct ucm_engine *engine, uint64_t incarnation,
     peer->incarnation = incarnation;
     peer->target = target;
     peer->socket = *socket;
+    peer->given_up = engine->next_id - 1; /* an earlier record of it may have expired */
     peer->timer.expired = on_timer;
     target.route->holders++;
     dapl_list_init(&peer->requesting);
+    dapl_list_init(&peer->replied);
     dapl_list_init(&peer->open);
     dapl_list_init(&peer->time_wait);
     dapl_list_init(&peer->others);
@@ -84,7 +86,7 @@ static uint64_t ping_period(const struct ucm_engine *engine, const struct ucm_pe
 void ucm_peer_review(struct ucm_engine *engine, struct ucm_peer *peer)
 {
     const bool idle = dapl_list_is_empty(&peer->requesting) && dapl_list_is_empty(&peer->open) &&
-                      dapl_list_is_empty(&peer->others);
+                      dapl_list_is_empty(&peer->replied) && dapl_list_is_empty(&peer->others);
     if (idle == is_idle(peer))
         return;
     if (idle) {
@@ -260,6 +262,7 @@ void ucm_peer_lose(struct ucm_engine *engine, struct ucm_peer *peer)
     struct dapl_list doomed;
     dapl_list_init(&doomed);
     move_all(&doomed, &peer->requesting);
+    move_all(&doomed, &peer->replied);
     move_all(&doomed, &peer->open);
     move_all(&doomed, &peer->others);
     for (struct dapl_list *link; (link = dapl_list_shift(&doomed));) {

@@ -134,12 +134,18 @@ void ucm_on_rep(const struct ucm_arrival *arrival)
     }
     conn->unverified = false;
     conn->remote = message->qp;
-    if (message->datagram != conn->datagram || !ucm_conn_join(conn, &conn->message.qp)) {
+    const enum ucm_join result = message->datagram == conn->datagram
+                                     ? ucm_conn_join(conn, &conn->message.qp)
+                                     : UCM_JOIN_FAILED;
+    if (result == UCM_JOIN_LATER)
+        return; /* the REP will come again */
+    if (result == UCM_JOIN_FAILED) {
         ucm_request_cancel(conn);
         ucm_conn_report(conn, (struct dapl_cm_report){.what = DAPL_ON_BROKEN,
                                                       .why = "the QP could not be connected"});
         return;
     }
+    conn->accepted = true;
     ucm_conn_enter(conn, conn->datagram ? UCM_OVER : UCM_OPEN);
     ucm_conn_say(conn, UCM_RTU, UCM_NO_REASON);
     ucm_count(conn->engine, conn->datagram ? DCNT_IA_CM_AH_RESOLVED : DCNT_IA_CM_ACTIVE_EST);

@@ -19,7 +19,7 @@ static const struct {
     [UCM_REP] = {"REP", QP_SIZE, .has_data = true, .sender = ACCEPTOR},
     [UCM_RTU] = {"RTU", .sender = REQUESTER},
     [UCM_REJ] = {"REJ", .has_data = true, UCM_BY_CONSUMER, UCM_STALE},
-    [UCM_DREQ] = {"DREQ", .first_reason = UCM_GRACEFUL, UCM_FAULT},
+    [UCM_DREQ] = {"DREQ", 8, .first_reason = UCM_GRACEFUL, UCM_FAULT},
     [UCM_DREP] = {.name = "DREP"},
     [UCM_PING] = {.name = "PING"},
     [UCM_PONG] = {"PONG", .last_reason = UCM_STALE},
@@ -83,6 +83,8 @@ size_t ucm_message_encode(const struct ucm_message *message, uint8_t bytes[UCM_M
         put_bytes(&at, &message->socket.host, sizeof(message->socket.host));
     } else if (message->type == UCM_MRA) {
         put(&at, message->wait_ms, 4);
+    } else if (message->type == UCM_DREQ) {
+        put(&at, message->given_up, 8);
     }
     put_bytes(&at, message->data, message->size);
     return (size_t)(at - bytes);
@@ -156,6 +158,8 @@ const char *ucm_message_decode(struct ucm_message *message, const uint8_t *bytes
         take_bytes(&at, &message->socket.host, sizeof(message->socket.host));
     } else if (message->type == UCM_MRA) {
         message->wait_ms = (uint32_t)take(&at, 4);
+    } else if (message->type == UCM_DREQ) {
+        message->given_up = take(&at, 8);
     }
     take_bytes(&at, message->data, message->size);
     return NULL;

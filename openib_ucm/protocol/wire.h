@@ -73,6 +73,7 @@ struct ucm_message {
     uint64_t qualifier;       /* REQ */
     struct ucm_socket socket; /* REQ */
     uint32_t wait_ms;         /* MRA */
+    uint64_t given_up;        /* DREQ: requests above this and below the floor were established */
     uint8_t size;             /* REQ, REP and REJ */
     uint8_t data[UCM_DATA_MAX];
 };

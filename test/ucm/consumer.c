@@ -297,13 +297,19 @@ void sim_end_all(struct sim_node *node)
         sim_end(side, DAPL_ON_ABRUPT_CLOSE);
 }
 
-static bool join(struct dapl_conn *conn, const struct ucm_terms *terms)
+static enum ucm_join join(struct dapl_conn *conn, const struct ucm_terms *terms)
 {
     struct sim_side *side = side_of(conn);
     sim_check(side->node->world, !side->joined, "a QP is connected twice");
+    /* Its neighbour look-up may be lost, though not for ever. */
+    if (side->lost_joins < 2 &&
+        sim_chance(side->node->world, side->node->world->weather.loss / 4)) {
+        side->lost_joins++;
+        return UCM_JOIN_LATER;
+    }
     side->joined = true;
     side->terms = *terms;
-    return true;
+    return UCM_JOINED;
 }
 
 static void check_terms(const struct sim_side *side, const struct sim_side *other)

@@ -151,6 +151,22 @@ START_TEST(a_dreq_in_place_of_the_rtu_establishes_and_then_closes)
     sim_finish(&world);
 }
 
+START_TEST(a_dreq_makes_up_for_the_rtus_before_it_but_not_for_a_cancelled_request)
+{
+    begin(2, 2);
+    to_lose[UCM_REP] = to_lose[UCM_REJ] = 1;
+    struct sim_side *cancelled = start_connect(client);
+    sim_end(cancelled, DAPL_ON_ABRUPT_CLOSE);
+    struct sim_side *closed = connect_pair();
+    to_lose[UCM_RTU] = 1;
+    const struct sim_side *unconfirmed = connect_pair();
+    sim_end(closed, DAPL_ON_ABRUPT_CLOSE);
+    sim_run(&world, MOMENT);
+    ck_assert_int_eq(unconfirmed->partner->state, DAPL_EP_CONNECTED);
+    ck_assert_int_eq(cancelled->acceptors->state, DAPL_EP_ACCEPTING);
+    sim_finish(&world);
+}
+
 START_TEST(a_late_copy_of_a_req_is_not_a_new_request)
 {
     begin(2, 2);
@@ -401,6 +417,7 @@ void add_protocol_tests(Suite *suite)
     add_test(suite, crossing_dreqs_each_get_a_drep);
     add_test(suite, a_fault_is_a_fault_on_both_sides);
     add_test(suite, a_dreq_in_place_of_the_rtu_establishes_and_then_closes);
+    add_test(suite, a_dreq_makes_up_for_the_rtus_before_it_but_not_for_a_cancelled_request);
     add_test(suite, a_late_copy_of_a_req_is_not_a_new_request);
     add_test(suite, a_reused_qp_number_exposes_the_stale_connection);
     add_test(suite, a_qualifier_is_followed_to_its_new_process);

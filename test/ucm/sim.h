@@ -62,7 +62,7 @@ struct sim_side {
 
     struct dapl_conn *conn;
     enum dapl_ep_state state;
-    unsigned timer_serial;
+    unsigned timer_serial, lost_joins;
     struct ucm_qp qp;
     struct ucm_terms terms;
     unsigned life;
