@@ -8,6 +8,7 @@
 
 /* clang-format off */
 #define DAPL_ENTRY_POINTS(X) \
+    X(handle_extendedop) X(ep_dup_connect) X(ep_post_recv) \
     X(ia_open) X(ia_query) X(ia_close) X(ia_ha_related) X(set_consumer_context) \
     X(get_consumer_context) X(get_handle_type) X(cno_create) X(cno_fd_create) X(cno_modify_agent) \
     X(cno_query) X(cno_free) X(cno_wait) X(cno_trigger) X(cr_query) X(cr_accept) X(cr_reject) \
