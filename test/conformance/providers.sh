@@ -33,10 +33,11 @@ on_verbs() { # cma|ucm PROGRAM [OPTION...]
 }
 
 on_spare_ports() { # -4|-6 cma|ucm PROGRAM [OPTION...]
-    local family=()
-    [ "$1" = -4 ] || family=(-6)
+    local family=() peer=1
+    # Over IPv6 one port of the guest does not reach the other, so both sides share one.
+    [ "$1" = -4 ] || family=(-6) peer=0
     include "$3 on $2, spare IPv${1#-} ports" test/faults/on-spare-ports "${family[@]}" \
-        "$BUILD/test/$3" "${2}0" "${2}1" -1 "${family[@]}" "${@:4}"
+        "$BUILD/test/$3" "${2}0" "$2$peer" -1 "${family[@]}" "${@:4}"
 }
 
 # Builds everything in $BUILD/NAME, which becomes $BUILD.

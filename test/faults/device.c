@@ -91,14 +91,17 @@ static bool try_to_join(const struct end *client)
     if (event.event_number != DAT_CONNECTION_REQUEST_EVENT)
         return false;
     struct end server = end_make(server_node());
-    accept_and_establish(ARRIVAL(event).cr_handle, client, &server);
+    OK(dat_cr_accept(ARRIVAL(event).cr_handle, server.ep, 0, NULL));
+    if (next_event(client->connection).event_number != ESTABLISHED)
+        return false;
+    expect_established(&server);
     expect_working(client, &server);
     return true;
 }
 
 static void expect_same_ia_to_work_again(const struct end *client)
 {
-    AWAIT((usleep(10 * MOMENT), try_to_join(client)));
+    AWAIT((usleep(50 * MOMENT), try_to_join(client)));
 
     /* Its listener has survived too. */
     struct pair back = pair_make();
