@@ -3,7 +3,11 @@
  * record. The consumer holds it twice, as an event's context and as an address handle, and it goes
  * when both are freed, or with the EP.
  */
+#include <sched.h>
+
 #include "dapl/core.h"
+
+#define SENDING_TIME (200 * DAPL_MSEC)
 
 struct dapl_ud_peer {
     struct dapl_object object;
@@ -35,6 +39,22 @@ static DAT_RETURN new_peer(struct dapl_ep *ep, struct dapl_ud_peer **result)
     return DAT_SUCCESS;
 }
 
+/*
+ * Programs suppress a datagram's completion and then free its handle or EP, and a device may not
+ * have read the request yet. This waits for the device alone, never for a peer.
+ */
+static void let_datagrams_leave(struct dapl_ep *ep)
+{
+    if (!ep->object.ia->can.skips_completions || ep->stopped)
+        return;
+    const uint64_t deadline = dapl_now() + SENDING_TIME;
+    dapl_lock(&ep->object.lock);
+    const uint64_t posted = ep->requests.tail;
+    dapl_unlock(&ep->object.lock);
+    for (; ep->requests.head < posted && dapl_now() < deadline; sched_yield())
+        dapl_ep_collect(ep);
+}
+
 static void free_ah(struct dapl_ud_peer *peer)
 {
     struct dapl_ah *ah = atomic_exchange(&peer->ah, NULL);
@@ -54,8 +74,10 @@ static void free_peer(struct dapl_ud_peer *peer)
 void dapl_ud_free_peers(struct dapl_ep *ep)
 {
     /* Sends that are still queued use the address handles. */
-    if (!dapl_list_is_empty(&ep->ud_peers))
+    if (!dapl_list_is_empty(&ep->ud_peers)) {
+        let_datagrams_leave(ep);
         dapl_ep_stop_qp(ep);
+    }
     dapl_list_each (struct dapl_ud_peer, peer, &ep->ud_peers, ep_link)
         free_peer(peer);
 }
@@ -142,10 +164,12 @@ static DAT_RETURN let_go(DAT_EP_HANDLE handle, void *peer_handle, bool of_addres
     struct dapl_ud_peer *peer = peer_of(ep, peer_handle);
     if (!peer || (of_address ? !peer->ah : !peer->context_is_held))
         return dapl_ia_leave(ep->object.ia, DAPL_BAD_ARGUMENT(2));
-    if (of_address)
+    if (of_address) {
+        let_datagrams_leave(ep);
         free_ah(peer);
-    else
+    } else {
         peer->context_is_held = false;
+    }
     if (!peer->ah && !peer->context_is_held)
         free_peer(peer);
     return dapl_ia_leave(ep->object.ia, DAT_SUCCESS);

@@ -118,7 +118,8 @@ static uint32_t shadow_flags(const struct dapl_ep *ep, const struct dapl_request
         flags |= DAPL_DTO_EXTENDED;
     /* Some are reported all the same, or a queue full of suppressed requests would never empty. */
     const bool is_due = ((ep->requests.tail + 1) & (ep->requests.mask >> 2)) == 0;
-    if ((flags & DAPL_DTO_SUPPRESSED) && ep->object.ia->can.skips_completions && !is_due)
+    if ((flags & DAPL_DTO_SUPPRESSED) && ep->object.ia->can.skips_completions && !is_due &&
+        !ep->datagram)
         flags |= DAPL_DTO_UNREPORTED;
     return flags;
 }
