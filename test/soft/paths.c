@@ -106,23 +106,9 @@ TEST_EACH(shared_memory_does_without_cma_where_the_system, bans)
     side_finish(&side);
 }
 
-/* Both directions must work: the child is this process's to attach to, but not always the reverse.
- */
-static bool system_allows_cma(void)
-{
-    FILE *yama = fopen("/proc/sys/kernel/yama/ptrace_scope", "r");
-    const int scope = yama ? fgetc(yama) : '0';
-    if (yama)
-        fclose(yama);
-    return scope == '0' && syscall(SYS_process_vm_readv, getpid(), NULL, 0, NULL, 0, 0) == 0;
-}
-
 TEST(rdma_with_cma_needs_nothing_of_the_target)
 {
-    if (!system_allows_cma())
-        test_skip("this system forbids cross-memory attach");
-    setenv("DAPL_SOFT_PATH", "auto", 1);
-    setenv("DAPL_SOFT_CMA", "1", 1);
+    require_cma();
     struct side side = side_fork(be_the_other_side, NULL);
     struct region local;
     const struct region remote = connect_and_transfer(&side, &local);

@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -105,4 +106,17 @@ bool path_is(const char *path)
 {
     const char *setting = getenv("DAPL_SOFT_PATH");
     return setting && strcmp(setting, path) == 0;
+}
+
+/* Yama lets a parent attach to its child, but the provider needs the reverse too. */
+void require_cma(void)
+{
+    FILE *yama = fopen("/proc/sys/kernel/yama/ptrace_scope", "r");
+    const int scope = yama ? fgetc(yama) : '0';
+    if (yama)
+        fclose(yama);
+    if (scope != '0' || syscall(SYS_process_vm_readv, getpid(), NULL, 0, NULL, 0, 0) != 0)
+        test_skip("this system forbids cross-memory attach");
+    setenv("DAPL_SOFT_PATH", "auto", 1);
+    setenv("DAPL_SOFT_CMA", "1", 1);
 }

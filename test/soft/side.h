@@ -30,5 +30,7 @@ uint32_t random_below(uint64_t *state, uint32_t limit);
 /* How many of the provider's shared memories a process has mapped. */
 int shared_memories(pid_t process);
 bool path_is(const char *path);
+/* Chooses shared memory with cross-memory attach, or skips the test if the system forbids it. */
+void require_cma(void);
 
 #endif
