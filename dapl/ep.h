@@ -79,9 +79,9 @@ enum dapl_ep_signal {
 void dapl_ep_signal(struct dapl_ep *ep, enum dapl_ep_signal signal);
 
 /*
- * Finds out whether the peer's adapter still answers, unseen by the consumer and whether or not it
- * polls. If not, the EP breaks. Needs the IA's lock and no other, and reports nothing before it
- * returns.
+ * Sends a zero-length RDMA write, unseen by the consumer and whether or not it polls. A stopped
+ * process's adapter acknowledges it; a dead one's does not, and the EP breaks. Needs the IA's lock
+ * and no other, and reports nothing before it returns.
  */
 void dapl_ep_probe(struct dapl_ep *ep);
 

@@ -103,7 +103,7 @@ static void report(struct dapl_conn *conn, struct dapl_cm_report *report, struct
 
 static void probe(struct dapl_conn *conn)
 {
-    dapl_verbs_probe(conn->ep);
+    dapl_ep_probe(conn->ep);
 }
 
 static const struct ucm_ops ops = {send_message, ucm_udp_ask, offer, join, report, probe};

@@ -108,11 +108,6 @@ int dapl_verbs_connect(struct dapl_ep *ep, const struct dapl_verbs_path *path)
     return error;
 }
 
-void dapl_verbs_probe(struct dapl_ep *ep)
-{
-    dapl_ep_probe(ep);
-}
-
 void dapl_tp_qp_error(struct dapl_ep *ep)
 {
     const bool was_connected = ep->qp->verbs->state != IBV_QPS_INIT;

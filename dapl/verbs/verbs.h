@@ -61,11 +61,4 @@ int dapl_verbs_connect(struct dapl_ep *ep, const struct dapl_verbs_path *path);
 /* For the report of a datagram EP. It may block on a neighbour look-up. NULL on failure. */
 struct dapl_ah *dapl_verbs_ah_create(const struct dapl_ep *ep, struct ibv_ah_attr *attr);
 
-/*
- * Sends a zero-length RDMA write on a connected EP, unseen by the consumer. A stopped process's
- * adapter acknowledges it; a dead one's does not, and the EP breaks when its retries run out,
- * whether or not the consumer polls. Does nothing while an earlier probe is out.
- */
-void dapl_verbs_probe(struct dapl_ep *ep);
-
 #endif
