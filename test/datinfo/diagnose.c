@@ -235,6 +235,21 @@ static void note_address(const struct probe *probe, DAT_IA_HANDLE ia)
         memcpy(probe->verdict->address, dapl_address_format(&address).text, INET6_ADDRSTRLEN);
 }
 
+/* Any Ethernet interface that is up has a link-local address, so that alone proves nothing. */
+static bool check_reachable(const struct probe *probe)
+{
+    bool is_link_local = strncmp(probe->verdict->address, "fe80:", strlen("fe80:")) == 0;
+    union dapl_address best;
+    if (!is_link_local || strchr(probe->device, ':') || !probe->netdev[0] ||
+        !dapl_address_find_local(probe->netdev, &best) || best.any.sa_family != AF_INET6 ||
+        !IN6_IS_ADDR_LINKLOCAL(&best.v6.sin6_addr))
+        return true;
+    return blame(probe->verdict, FAULT_ADDRESS,
+                 "interface %s has no IP address but a link-local one; give it one with: ip "
+                 "address add ADDRESS/PREFIX dev %s",
+                 probe->netdev, probe->netdev);
+}
+
 static void try_memory(const struct probe *probe, DAT_IA_HANDLE ia)
 {
     static char buffer[PROBE_BYTES];
@@ -270,7 +285,8 @@ static void examine(struct probe *probe)
         return;
     }
     note_address(probe, ia);
-    try_memory(probe, ia);
+    if (check_reachable(probe))
+        try_memory(probe, ia);
     dat_ia_close(ia, DAT_CLOSE_ABRUPT_FLAG);
 }
 
