@@ -106,6 +106,22 @@ static DAPL_COLD void note_failure(struct dapl_ep *ep, const struct dapl_dto *dt
                        status == DAT_DTO_ERR_FLUSHED ? DAPL_SIGNAL_FLUSHED : DAPL_SIGNAL_FAILED);
 }
 
+bool dapl_dto_follows_loss(const struct dapl_dto *dto)
+{
+    if (dto->flags & DAPL_DTO_SHARED)
+        return false;
+    struct dapl_ep *ep = dto->ep;
+    const struct dapl_queue *queue = dto->op == DAPL_OP_RECEIVE ? &ep->receives : &ep->requests;
+    for (uint64_t i = queue->head; i + 1 < dto->end; i++) {
+        if (queue->slots[i & queue->mask].flags & DAPL_DTO_UNREPORTED)
+            continue;
+        if (!ep->stopped)
+            dapl_ep_signal(ep, DAPL_SIGNAL_FAILED);
+        return true;
+    }
+    return false;
+}
+
 DAPL_NOINLINE enum dapl_yield
 dapl_dto_complete(struct dapl_dto *dto, const struct dapl_outcome *outcome, DAT_EVENT *event)
 {

@@ -93,7 +93,13 @@ void dapl_ep_probe(struct dapl_ep *ep);
 enum dapl_yield dapl_dto_complete(struct dapl_dto *dto, const struct dapl_outcome *outcome,
                                   DAT_EVENT *event);
 
-/* The short path: the same for a plain success, when dto->flags is 0. It yields an event. */
+/*
+ * Whether the completion of an earlier DTO in this one's queue was lost, as in a CQ overrun. If so
+ * the EP breaks, and the transport must drop this one too, so that the flush finds them both.
+ */
+bool dapl_dto_follows_loss(const struct dapl_dto *dto);
+
+/* The short path: dapl_dto_complete for a plain success, when dto->flags is 0. */
 DAPL_INLINE void dapl_dto_succeed(struct dapl_dto *dto, uint32_t received, DAT_EVENT *event)
 {
     DAT_DTO_COMPLETION_EVENT_DATA *data = &event->event_data.dto_completion_event_data;

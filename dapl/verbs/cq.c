@@ -34,13 +34,13 @@ void dapl_tp_cq_reserve(struct dapl_evd *evd, uint64_t depth)
 {
     struct ibv_cq *cq = evd->cq->verbs;
     const uint64_t size = cq->cqe, most = evd->object.ia->device->attr.max_cqe;
-    if (depth <= size || size >= most)
-        return;
     /* Few programs fill every queue at once, so a CQ that cannot grow is used as it is. */
-    if (DAPL_TRY(-1, ibv_resize_cq, cq, (int)DAPL_MIN(DAPL_MAX(depth, 2 * size), most)) != 0)
+    if (depth > size && size < most &&
+        DAPL_TRY(-1, ibv_resize_cq, cq, (int)DAPL_MIN(DAPL_MAX(depth, 2 * size), most)) != 0)
         dapl_trace(DAPL_LOG_WARNING,
                    "%s: a completion queue cannot grow beyond %d entries, and may overrun",
                    evd->object.ia->name, cq->cqe);
+    evd->cq->may_overrun |= depth > (uint64_t)cq->cqe;
 }
 
 void dapl_tp_cq_destroy(struct dapl_evd *evd)
@@ -118,7 +118,7 @@ DAPL_INLINE struct dapl_dto *shadow_of(const struct ibv_wc *wc)
 static enum dapl_yield complete(struct dapl_cq *cq, const struct ibv_wc *wc, DAT_EVENT *event)
 {
     struct dapl_dto *dto = shadow_of(wc);
-    if (dto == &dapl_verbs_no_dto)
+    if (dto == &dapl_verbs_no_dto || (cq->may_overrun && dapl_dto_follows_loss(dto)))
         return DAPL_YIELD_NOTHING;
     struct dapl_outcome outcome = {.status =
                                        dapl_verbs_status(wc->status, dto->op == DAPL_OP_RECEIVE)};
@@ -148,7 +148,8 @@ static DAPL_NOINLINE enum dapl_yield poll_on(struct dapl_cq *cq, const struct ib
 DAPL_INLINE enum dapl_yield deliver(struct dapl_cq *cq, const struct ibv_wc *wc, DAT_EVENT *event)
 {
     struct dapl_dto *dto = shadow_of(wc);
-    if (unlikely(wc->status | dto->flags | (wc->wc_flags & (IBV_WC_WITH_IMM | WITH_INVALIDATE))))
+    if (unlikely(wc->status | dto->flags | cq->may_overrun |
+                 (wc->wc_flags & (IBV_WC_WITH_IMM | WITH_INVALIDATE))))
         return poll_on(cq, wc, event);
     dapl_dto_succeed(dto, wc->byte_len, event);
     return DAPL_YIELD_EVENT;

@@ -15,7 +15,8 @@ enum {
 /* The EVD's lock guards it. */
 struct dapl_cq {
     struct ibv_wc *next, *end; /* what is left of the last batch */
-    int single_polls; /* left before the next batch; the last is used up while there are any */
+    int single_polls;     /* left before the next batch; the last is used up while there are any */
+    uint32_t may_overrun; /* a flag, as wide as those that the short path tests with it */
     struct ibv_cq *verbs;
     struct ibv_comp_channel *channel;
     struct dapl_map srq_eps; /* by QP number, since an SRQ's buffer does not know who takes it */
