@@ -186,7 +186,8 @@ TEST(disconnect_leaves_the_buffers_to_the_others)
 
 TEST(endpoints_that_die_under_traffic_lose_no_buffer)
 {
-    const size_t size = 64 << 10;
+    /* Soft-RoCE drops a buffer that is half filled, so there a message is one packet. */
+    const size_t size = is_soft_roce(server_node()) ? 1024 : 64 << 10;
     struct pool pool = pool_make();
     struct region source = region_make(client_node(), size, LOCAL_ACCESS);
     struct region sink = region_make(server_node(), DEPTH * size, LOCAL_ACCESS);

@@ -79,9 +79,9 @@ static void expect_everything_ends(const struct victim *victim)
 }
 
 /* The port needs a moment to come back, so the first attempts may fail. */
-static bool try_to_join(const struct end *client)
+static bool try_to_join(const struct end *client, struct node *peer)
 {
-    struct listener listener = listener_make(server_node(), 1, DAT_PSP_CONSUMER_FLAG);
+    struct listener listener = listener_make(peer, 1, DAT_PSP_CONSUMER_FLAG);
     if (dat_ep_reset(client->ep) != DAT_SUCCESS ||
         connect_with(client, &listener, options.limit / 4, 0, NULL) != DAT_SUCCESS)
         return false;
@@ -90,7 +90,7 @@ static bool try_to_join(const struct end *client)
           dat_evd_dequeue(client->connection, &event) == DAT_SUCCESS);
     if (event.event_number != DAT_CONNECTION_REQUEST_EVENT)
         return false;
-    struct end server = end_make(server_node());
+    struct end server = end_make(peer);
     OK(dat_cr_accept(ARRIVAL(event).cr_handle, server.ep, 0, NULL));
     if (next_event(client->connection).event_number != ESTABLISHED)
         return false;
@@ -99,12 +99,12 @@ static bool try_to_join(const struct end *client)
     return true;
 }
 
-static void expect_same_ia_to_work_again(const struct end *client)
+static void expect_same_ia_to_work_again(const struct end *client, struct node *peer)
 {
-    AWAIT((usleep(50 * MOMENT), try_to_join(client)));
+    AWAIT((usleep(50 * MOMENT), try_to_join(client, peer)));
 
     /* Its listener has survived too. */
-    struct pair back = pair_make();
+    struct pair back = {end_make(client_node()), end_make(peer)};
     join(&back.server, &back.client);
     expect_working(&back.client, &back.server);
 }
@@ -131,34 +131,30 @@ TEST(address_is_taken_away)
     run("ip address del %s/24 dev %s", victim.address, victim.interface);
     expect_everything_ends(&victim);
     run("ip address add %s/24 dev %s", victim.address, victim.interface);
-    expect_same_ia_to_work_again(&victim.idle.client);
+    expect_same_ia_to_work_again(&victim.idle.client, server_node());
 }
 
-TEST(link_goes_down_and_comes_back_while_idle)
+/* The far end goes down, which leaves that port mute (see below), so the IA then joins itself. */
+TEST(carrier_is_lost_and_comes_back)
 {
-    struct victim victim = {0};
-    find_interface(&victim);
-    struct pair p = pair_make();
-    listener_of(client_node());
-    capture_begin();
-    run("ip link set %s down", victim.interface);
-    expect_event(client_node()->async, DAT_ASYNC_ERROR_IA_CATASTROPHIC);
-    run("ip link set %s up", victim.interface);
-    expect_same_ia_to_work_again(&p.client);
-    capture_end();
+    struct victim victim = victim_make();
+    const char *far_end = strcmp(victim.interface, SPARE "0") == 0 ? SPARE "1" : SPARE "0";
+    run("ip link set %s down", far_end);
+    expect_everything_ends(&victim);
+    run("ip link set %s up", far_end);
+    expect_same_ia_to_work_again(&victim.idle.client, client_node());
 }
 
-/* After this and the next, the ports are of no more use. */
-TEST(link_goes_down_under_connections)
+TEST(interface_is_set_down)
 {
     struct victim victim = victim_make();
     run("ip link set %s down", victim.interface);
     expect_everything_ends(&victim);
     run("ip link set %s up", victim.interface);
 
-    /* On Soft-RoCE the kernel's connection manager stays mute from here on, even for a new IA. */
+    /* On Soft-RoCE the QP of the kernel's connection manager is in error from here on. */
     if (strcmp(node_attribute(client_node(), "DAT_IB_PROVIDER_NAME"), "CMA") != 0)
-        expect_same_ia_to_work_again(&victim.idle.client);
+        expect_same_ia_to_work_again(&victim.idle.client, server_node());
 }
 
 TEST(device_is_removed)
