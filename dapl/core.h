@@ -72,7 +72,7 @@ bool dapl_evd_wants_solicited_only(const struct dapl_evd *evd);
 /* Dequeue takes its short path when it has nothing to do but poll the transport. */
 static inline void dapl_evd_set_gate(struct dapl_evd *evd)
 {
-    evd->object.gate = evd->cq && !evd->count && !evd->waiter ? DAPL_TAG(DAPL_KIND_EVD) : 0;
+    dapl_object_set_gate(&evd->object, DAPL_KIND_EVD, evd->cq && !evd->count && !evd->waiter);
 }
 
 /* cno.c. These have the EVD's lock; the last two the IA's as well. */

@@ -50,8 +50,9 @@ struct dapl_dto {
         struct dapl_rmr *rmr;       /* of a bind */
         struct dapl_dto *next_free; /* in an SRQ */
     };
-    uint64_t end;   /* its place in the queue, plus one */
-    uint32_t index; /* in its queue or SRQ, and constant: for a transport's parallel arrays */
+    uint64_t end;      /* its place in the queue, plus one */
+    uint32_t index;    /* in its queue or SRQ, and constant: for a transport's parallel arrays */
+    uint32_t spare[3]; /* a size that is a power of two makes finding a slot cheaper */
 };
 
 #define DAPL_DTO_MIRRORS(ours, theirs)                                                             \
@@ -70,6 +71,7 @@ struct dapl_queue {
     struct dapl_dto *slots;
     uint64_t mask;         /* the number of slots, a power of two, minus one */
     uint64_t limit;        /* how many may be outstanding; 0 sends every post down the long path */
+    uint64_t room_end;     /* head + limit when the poster last looked, or 0 */
     uint64_t tail;         /* how many were ever posted */
     _Atomic uint64_t head; /* how many have completed; released here, acquired by the poster */
 };

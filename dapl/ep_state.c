@@ -23,7 +23,8 @@ bool dapl_ep_takes_receives(const struct dapl_ep *ep)
 void dapl_ep_open_gates(struct dapl_ep *ep)
 {
     const bool counts_receives = ep->soft_watermark >= 0 || ep->hard_watermark >= 0;
-    ep->object.gate = ep->stopped || ep->datagram ? 0 : DAPL_TAG(DAPL_KIND_EP);
+    dapl_object_set_gate(&ep->object, DAPL_KIND_EP, !ep->stopped && !ep->datagram);
+    ep->requests.room_end = ep->receives.room_end = 0;
     ep->requests.limit = dapl_ep_takes_requests(ep) ? ep->attr.max_request_dtos : 0;
     ep->receives.limit =
         dapl_ep_takes_receives(ep) && !counts_receives ? ep->attr.max_recv_dtos : 0;
@@ -73,8 +74,7 @@ static void finish(struct dapl_ep *ep)
     dapl_evd_watch(ep->request_evd, &ep->watching_requests, false);
     dapl_ep_flush_queues(ep);
     post_connection_event(ep, ep->cause);
-    /* Upstream's way to say that the EP takes no more of the SRQ's buffers. Programs wait for it.
-     */
+    /* Programs wait for this, which says that the EP takes no more of the SRQ's buffers. */
     if (ep->srq && !ep->freeing)
         dapl_async_post(ep->object.ia, DAT_ASYNC_ERROR_EP_BROKEN, ep, DAT_EP_OTHER_ERROR);
 }

@@ -26,7 +26,8 @@ static DAT_RETURN take(struct dapl_evd *evd, DAT_EVENT *event)
         return dapl_bad_handle(DAPL_KIND_EVD);
     if (!event)
         return DAPL_BAD_ARGUMENT(2);
-    if (evd->object.gate)
+    dapl_evd_set_gate(evd);
+    if (evd->object.gate_is_open)
         return take_from_cq(evd, event);
     if (evd->waiter)
         return DAPL_BAD_STATE(EVD_WAITER);

@@ -49,10 +49,11 @@ enum dapl_kind {
 struct dapl_ia;
 
 struct dapl_object {
-    const DAT_PROVIDER *provider; /* first, because libdat2 dispatches through it */
-    _Atomic uint32_t tag;         /* DAPL_TAG while the object lives, and 0 after */
-    uint32_t gate; /* under the lock: the tag while calls may take their short path, or else 0 */
-    struct dapl_lock lock; /* the data path's lock of an EP, EVD, SRQ or CNO */
+    const DAT_PROVIDER *provider;       /* first, because libdat2 dispatches through it */
+    _Atomic uint32_t tag;               /* DAPL_TAG while the object lives, and 0 after */
+    bool gate_is_open;                  /* under the lock: calls may take their short path */
+    dapl_thread_word ep_pass, evd_pass; /* who may take it. One comparison checks the kind too */
+    struct dapl_lock lock;              /* the data path's lock of an EP, EVD, SRQ or CNO */
     struct dapl_ia *ia;
     struct dapl_list link; /* in the IA's list of its kind, or else in the slab */
     _Atomic uint64_t context;
@@ -63,18 +64,26 @@ DAPL_INLINE bool dapl_object_is(const struct dapl_object *object, enum dapl_kind
     return likely(atomic_load_explicit(&object->tag, memory_order_acquire) == DAPL_TAG(kind));
 }
 
+DAPL_INLINE dapl_thread_word *dapl_object_pass(struct dapl_object *object, enum dapl_kind kind)
+{
+    return kind == DAPL_KIND_EP ? &object->ep_pass : &object->evd_pass;
+}
+
 /*
  * Begins a short path, which ends with dapl_unlock_favoured. libdat2 has dispatched through the
  * handle, so it is an object of ours, if of any kind.
  */
 DAPL_INLINE bool dapl_object_enter_gate(struct dapl_object *object, enum dapl_kind kind)
 {
-    if (!dapl_lock_if_favoured(&object->lock))
-        return false;
-    if (likely(object->gate == DAPL_TAG(kind)))
-        return true;
-    dapl_unlock_favoured(&object->lock);
-    return false;
+    return dapl_lock_with_pass(&object->lock, dapl_object_pass(object, kind));
+}
+
+/* Under the lock. A long path calls this again, since the lock may have found its favourite. */
+DAPL_INLINE void dapl_object_set_gate(struct dapl_object *object, enum dapl_kind kind, bool open)
+{
+    object->gate_is_open = open;
+    atomic_store_explicit(dapl_object_pass(object, kind), open ? object->lock.only_favourite : NULL,
+                          memory_order_relaxed);
 }
 
 /* A zeroed object that is not yet valid as a handle. Each kind has one size. */

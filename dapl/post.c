@@ -7,7 +7,7 @@
 #include "dapl/core.h"
 
 /* The first counter of each pair counts posts, and the second, where there is one, their bytes. */
-DAPL_INLINE void count_post(struct dapl_ep *ep, enum dapl_op op, uint32_t length)
+DAPL_INLINE void count_posts(struct dapl_ep *ep, enum dapl_op op, int64_t posts, uint32_t length)
 {
     static const uint8_t counters[] = {
         [DAPL_OP_SEND] = DCNT_EP_POST_SEND,
@@ -20,9 +20,9 @@ DAPL_INLINE void count_post(struct dapl_ep *ep, enum dapl_op op, uint32_t length
         [DAPL_OP_COMPARE_SWAP] = DCNT_EP_POST_CMP_SWAP,
         [DAPL_OP_SEND_DATAGRAM] = DCNT_EP_POST_SEND_UD,
     };
-    ep->counters[counters[op]]++;
+    ep->counters[counters[op]] += posts;
     if (op != DAPL_OP_FETCH_ADD && op != DAPL_OP_COMPARE_SWAP)
-        ep->counters[counters[op] + 1] += length;
+        ep->counters[counters[op] + 1] += posts * length;
 }
 
 DAPL_COLD DAT_RETURN dapl_post_error(int error)
@@ -55,18 +55,24 @@ DAPL_INLINE struct dapl_queue *queue_for(struct dapl_ep *ep, enum dapl_op op)
     return op == DAPL_OP_RECEIVE ? &ep->receives : &ep->requests;
 }
 
+/* Counts it as posted first, so that nothing has to be kept across the device's call. */
 DAPL_INLINE int submit(struct dapl_ep *ep, const struct dapl_request *request,
                        DAT_DTO_COOKIE cookie, uint32_t length, uint32_t dto_flags)
 {
     struct dapl_queue *queue = queue_for(ep, request->op);
     struct dapl_dto *dto = dapl_queue_stage(queue, request->op, cookie, length, dto_flags);
-    const int error = request->op == DAPL_OP_RECEIVE ? dapl_tp_post_receive(ep, dto, request)
-                                                     : dapl_tp_post_request(ep, dto, request);
-    if (likely(!error)) {
-        queue->tail++;
-        count_post(ep, request->op, length);
-    }
-    return error;
+    queue->tail = dto->end;
+    count_posts(ep, request->op, 1, length);
+    return request->op == DAPL_OP_RECEIVE ? dapl_tp_post_receive(ep, dto, request)
+                                          : dapl_tp_post_request(ep, dto, request);
+}
+
+/* Undoes a submit that failed, and lets go of the EP. */
+static DAPL_COLD DAT_RETURN retract(struct dapl_ep *ep, enum dapl_op op, int error)
+{
+    struct dapl_queue *queue = queue_for(ep, op);
+    count_posts(ep, op, -1, queue->slots[--queue->tail & queue->mask].length);
+    return dapl_object_unlock(&ep->object, dapl_post_error(error));
 }
 
 DAT_RETURN dapl_measure(struct dapl_request *request, int max_segments, uint32_t *length)
@@ -174,7 +180,7 @@ static DAT_RETURN post_to_closed_queue(struct dapl_ep *ep, struct dapl_request *
                                       request);
     if (status == DAT_SUCCESS) {
         ep->receives.tail++;
-        count_post(ep, DAPL_OP_RECEIVE, length);
+        count_posts(ep, DAPL_OP_RECEIVE, 1, length);
         dapl_watermark_check(ep, (int64_t)dapl_queue_outstanding(&ep->receives));
     }
     return dapl_object_unlock(&ep->object, status);
@@ -216,6 +222,7 @@ DAPL_NOINLINE DAPL_HOT DAT_RETURN dapl_post(DAT_EP_HANDLE handle, struct dapl_re
         dapl_lock(&ep->object.lock);
         if (!dapl_object_is(&ep->object, DAPL_KIND_EP))
             return dapl_object_unlock(&ep->object, DAPL_BAD_HANDLE(EP));
+        dapl_object_set_gate(&ep->object, DAPL_KIND_EP, ep->object.gate_is_open);
         DAT_RETURN status;
         if (unlikely(!is_open(ep, request->op))) {
             dapl_unlock(&ep->object.lock);
@@ -231,7 +238,8 @@ DAPL_NOINLINE DAPL_HOT DAT_RETURN dapl_post(DAT_EP_HANDLE handle, struct dapl_re
             if (request->op == DAPL_OP_RECEIVE)
                 dapl_watermark_check(ep, (int64_t)dapl_queue_outstanding(&ep->receives) + 1);
             const int error = submit(ep, request, cookie, length, shadow_flags(ep, request));
-            return dapl_object_unlock(&ep->object, error ? dapl_post_error(error) : DAT_SUCCESS);
+            return error ? retract(ep, request->op, error)
+                         : dapl_object_unlock(&ep->object, DAT_SUCCESS);
         }
         if (reaped || !is_held_up_unseen(ep, request->op))
             return dapl_object_unlock(&ep->object, DAPL_QUEUE_IS_FULL);
@@ -252,15 +260,21 @@ DAT_RETURN dapl_post_rdma(DAT_EP_HANDLE handle, struct dapl_request *request,
     return dapl_post(handle, request, cookie);
 }
 
+DAPL_INLINE bool is_below_limit(struct dapl_queue *queue)
+{
+    if (likely(queue->tail < queue->room_end))
+        return true;
+    queue->room_end = atomic_load_explicit(&queue->head, memory_order_acquire) + queue->limit;
+    return queue->tail < queue->room_end;
+}
+
 DAPL_INLINE bool enter_short_path(struct dapl_ep *ep, enum dapl_op op, DAT_COUNT count,
                                   const DAT_LMR_TRIPLET *segments, DAT_COMPLETION_FLAGS flags)
 {
     if (unlikely((((unsigned)count - 1) | flags) != 0) ||
         !dapl_object_enter_gate(&ep->object, DAPL_KIND_EP))
         return false;
-    const struct dapl_queue *queue = queue_for(ep, op);
-    if (likely(segments && segments->segment_length &&
-               dapl_queue_outstanding(queue) < queue->limit))
+    if (likely(segments && is_below_limit(queue_for(ep, op)) && segments->segment_length))
         return true;
     dapl_unlock_favoured(&ep->object.lock);
     return false;
@@ -270,8 +284,10 @@ DAPL_INLINE DAT_RETURN leave_short_path(struct dapl_ep *ep, const struct dapl_re
                                         DAT_DTO_COOKIE cookie)
 {
     const int error = submit(ep, request, cookie, request->segments->segment_length, 0);
+    if (unlikely(error))
+        return retract(ep, request->op, error);
     dapl_unlock_favoured(&ep->object.lock);
-    return unlikely(error) ? dapl_post_error(error) : DAT_SUCCESS;
+    return DAT_SUCCESS;
 }
 
 /* These two build the request out of line, so that the short path keeps its own in registers. */

@@ -241,7 +241,7 @@ static bool may_gather(struct dapl_qp *qp, uint32_t length)
 {
     struct soft_outbound *out = &qp->out;
     const struct dapl_queue *queue = &qp->ep->requests;
-    if (queue->tail - soft_load(&queue->head) < BURST_MIN || qp->armed ||
+    if (queue->tail - soft_load(&queue->head) <= BURST_MIN || qp->armed ||
         length > GATHERED_BYTES_MAX ||
         out->gathered + 1 >= (qp->shm ? GATHERED_MAX_SHM : GATHERED_MAX_TCP))
         return false;

@@ -15,6 +15,14 @@
 #define DAPL_NOINLINE __attribute__((noinline))
 #define DAPL_PRINTF(text, first) __attribute__((format(printf, text, first)))
 
+#if defined(__SANITIZE_THREAD__)
+#define DAPL_THREAD_SANITIZER 1
+#elif defined(__has_feature)
+#define DAPL_THREAD_SANITIZER __has_feature(thread_sanitizer)
+#else
+#define DAPL_THREAD_SANITIZER 0
+#endif
+
 #define DAPL_CACHE_LINE 64
 #define DAPL_COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 #define DAPL_MIN(a, b) ((a) < (b) ? (a) : (b))

@@ -1,5 +1,4 @@
-/* The device's asynchronous events. Each is fetched, acknowledged and handled under the IA's lock.
- */
+/* The device's asynchronous events, each fetched, acknowledged and handled under the IA's lock. */
 #include <errno.h>
 
 #include "dapl/util/log.h"

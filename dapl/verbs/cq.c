@@ -40,7 +40,10 @@ void dapl_tp_cq_reserve(struct dapl_evd *evd, uint64_t depth)
         dapl_trace(DAPL_LOG_WARNING,
                    "%s: a completion queue cannot grow beyond %d entries, and may overrun",
                    evd->object.ia->name, cq->cqe);
-    evd->cq->may_overrun |= depth > (uint64_t)cq->cqe;
+    if (depth > (uint64_t)cq->cqe) {
+        evd->cq->may_overrun = true;
+        evd->cq->single_polls = 0;
+    }
 }
 
 void dapl_tp_cq_destroy(struct dapl_evd *evd)
@@ -103,7 +106,7 @@ static const struct ibv_wc *take_from_batch(struct dapl_cq *cq)
             return NULL;
         wc = cq->batch;
         cq->end = wc + count;
-        cq->single_polls = count == 1 ? SINGLE_POLLS : 0;
+        cq->single_polls = count == 1 && !cq->may_overrun ? SINGLE_POLLS : 0;
     }
     cq->next = wc + 1;
     return wc;
@@ -148,8 +151,8 @@ static DAPL_NOINLINE enum dapl_yield poll_on(struct dapl_cq *cq, const struct ib
 DAPL_INLINE enum dapl_yield deliver(struct dapl_cq *cq, const struct ibv_wc *wc, DAT_EVENT *event)
 {
     struct dapl_dto *dto = shadow_of(wc);
-    if (unlikely(wc->status | dto->flags | cq->may_overrun |
-                 (wc->wc_flags & (IBV_WC_WITH_IMM | WITH_INVALIDATE))))
+    if (unlikely(wc->status | dto->flags) ||
+        unlikely(wc->wc_flags & (IBV_WC_WITH_IMM | WITH_INVALIDATE)))
         return poll_on(cq, wc, event);
     dapl_dto_succeed(dto, wc->byte_len, event);
     return DAPL_YIELD_EVENT;
@@ -158,7 +161,7 @@ DAPL_INLINE enum dapl_yield deliver(struct dapl_cq *cq, const struct ibv_wc *wc,
 static DAPL_NOINLINE DAPL_HOT enum dapl_yield poll_batch(struct dapl_cq *cq, DAT_EVENT *event)
 {
     const struct ibv_wc *wc = take_from_batch(cq);
-    return wc ? deliver(cq, wc, event) : DAPL_YIELD_NOTHING;
+    return wc && !cq->may_overrun ? deliver(cq, wc, event) : poll_on(cq, wc, event);
 }
 
 enum dapl_yield dapl_tp_cq_poll(struct dapl_evd *evd, DAT_EVENT *event)
@@ -166,6 +169,8 @@ enum dapl_yield dapl_tp_cq_poll(struct dapl_evd *evd, DAT_EVENT *event)
     struct dapl_cq *cq = evd->cq;
     if (unlikely(--cq->single_polls < 0))
         return poll_batch(cq, event);
-    return ibv_poll_cq(cq->verbs, 1, cq->batch) > 0 ? deliver(cq, cq->batch, event)
-                                                    : DAPL_YIELD_NOTHING;
+    if (ibv_poll_cq(cq->verbs, 1, cq->batch) <= 0)
+        return DAPL_YIELD_NOTHING;
+    /* Loading the pointer again is cheaper than keeping it across the call. */
+    return deliver(evd->cq, evd->cq->batch, event);
 }

@@ -14,14 +14,14 @@ enum {
 
 /* The EVD's lock guards it. */
 struct dapl_cq {
+    struct ibv_wc batch[DAPL_VERBS_BATCH];
     struct ibv_wc *next, *end; /* what is left of the last batch */
-    int single_polls;     /* left before the next batch; the last is used up while there are any */
-    uint32_t may_overrun; /* a flag, as wide as those that the short path tests with it */
+    int single_polls; /* left before the next batch; the last is used up while there are any */
+    bool may_overrun; /* then every poll is a batch, and is checked for losses */
     struct ibv_cq *verbs;
     struct ibv_comp_channel *channel;
     struct dapl_map srq_eps; /* by QP number, since an SRQ's buffer does not know who takes it */
     uint32_t retired_qpn;    /* kept in that table until the core has polled once more */
-    struct ibv_wc batch[DAPL_VERBS_BATCH];
 };
 
 /* These need nothing beyond the verbs object, so the transport's pointer is that object's. */

@@ -40,13 +40,24 @@ DAPL_INLINE void describe_receive(struct ibv_recv_wr *wr, struct dapl_dto *dto,
     set_segments(request, scratch, &wr->sg_list, &wr->num_sge);
 }
 
+DAPL_INLINE bool has_one_segment(const struct dapl_request *request)
+{
+    return request->segment_count == 1 && !request->has_empty_segments;
+}
+
 int dapl_tp_post_receive(struct dapl_ep *ep, struct dapl_dto *dto,
                          const struct dapl_request *request)
 {
+    struct dapl_qp *qp = ep->qp;
+    if (has_one_segment(request)) {
+        qp->receive.wr_id = (uintptr_t)dto;
+        qp->receive.sg_list = (struct ibv_sge *)request->segments;
+        return ibv_post_recv(qp->verbs, &qp->receive, &qp->refused.receive);
+    }
     struct ibv_sge scratch[DAPL_VERBS_MAX_SEGMENTS];
     struct ibv_recv_wr wr, *refused;
     describe_receive(&wr, dto, request, scratch);
-    return ibv_post_recv(ep->qp->verbs, &wr, &refused);
+    return ibv_post_recv(qp->verbs, &wr, &refused);
 }
 
 int dapl_tp_srq_post(struct dapl_srq *srq, struct dapl_dto *dto, const struct dapl_request *request)
@@ -65,8 +76,7 @@ DAPL_INLINE void set_target(struct ibv_send_wr *wr, enum ibv_wr_opcode opcode,
     wr->wr.rdma.rkey = request->remote_key;
 }
 
-/* Sets only what the opcode uses: clearing all 128 bytes would cost more than the rest of a post.
- */
+/* Sets only what the opcode uses: clearing all 128 bytes would double the cost of a post. */
 DAPL_INLINE void set_operation(struct ibv_send_wr *wr, const struct dapl_request *request)
 {
     switch (request->op) {
@@ -112,17 +122,28 @@ DAPL_INLINE unsigned fence_for(DAT_COMPLETION_FLAGS flags)
                : 0;
 }
 
+DAPL_INLINE int post_prepared(struct dapl_qp *qp, struct ibv_send_wr *wr, struct dapl_dto *dto,
+                              const struct dapl_request *request)
+{
+    wr->wr_id = (uintptr_t)dto;
+    wr->sg_list = (struct ibv_sge *)request->segments;
+    return ibv_post_send(qp->verbs, wr, &qp->refused.request);
+}
+
 int dapl_tp_post_request(struct dapl_ep *ep, struct dapl_dto *dto,
                          const struct dapl_request *request)
 {
-    const struct dapl_qp *qp = ep->qp;
+    struct dapl_qp *qp = ep->qp;
     const enum dapl_op op = request->op;
+    if (op == DAPL_OP_SEND && !request->flags && has_one_segment(request))
+        return likely(dto->length <= qp->max_inline)
+                   ? post_prepared(qp, &qp->inline_send, dto, request)
+                   : post_prepared(qp, &qp->send, dto, request);
     const bool fetches =
         op == DAPL_OP_READ || op == DAPL_OP_FETCH_ADD || op == DAPL_OP_COMPARE_SWAP;
     if (fetches && unlikely(qp->cannot_read))
         return EOPNOTSUPP;
-    /* Inline data is copied now, but a fenced request may carry what an earlier read is to fetch.
-     */
+    /* Inline data is copied now, but a fenced request may carry what a read has yet to fetch. */
     const bool may_inline = !fetches && !fence_for(request->flags);
 
     struct ibv_sge scratch[DAPL_VERBS_MAX_SEGMENTS];

@@ -62,6 +62,10 @@ DAT_RETURN dapl_tp_qp_create(struct dapl_ep *ep, struct dapl_qp **result)
     struct dapl_qp *qp = dapl_calloc(1, sizeof(*qp));
     if (!qp)
         return DAPL_NO_MEMORY;
+    qp->receive.num_sge = 1;
+    qp->inline_send = qp->send =
+        (struct ibv_send_wr){.num_sge = 1, .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED};
+    qp->inline_send.send_flags |= IBV_SEND_INLINE;
     qp->verbs = create(ep, &qp->max_inline);
     if (qp->verbs && (errno = initialise(ep, qp->verbs)) == 0 &&
         (!ep->srq || dapl_verbs_cq_enrol(ep, qp->verbs->qp_num))) {

@@ -32,6 +32,14 @@ struct dapl_pd {
 };
 
 struct dapl_qp {
+    /* Work requests for one segment and no flags, filled in advance. The EP's lock guards them. */
+    struct ibv_send_wr inline_send, send;
+    struct ibv_recv_wr receive;
+    union {
+        struct ibv_send_wr *request;
+        struct ibv_recv_wr *receive;
+    } refused;
+
     struct ibv_qp *verbs; /* in INIT until the CM connects it; a datagram QP is in RTS */
     uint32_t max_inline;
     bool cannot_read; /* the peer serves no reads or atomics, so one would never start */
