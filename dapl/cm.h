@@ -77,8 +77,7 @@ bool dapl_cm_accept(struct dapl_conn *conn, struct dapl_private_data data);
 void dapl_cm_reject(struct dapl_conn *conn, struct dapl_private_data data);
 /* Data has arrived on an accepted connection that the CM has yet to report as established. */
 void dapl_cm_established(struct dapl_conn *conn);
-/* Graceful: all our requests are done, and the QP goes on receiving. Report CLOSED on the answer.
- */
+/* Graceful: our requests are done, and the QP goes on receiving. Report CLOSED on the answer. */
 void dapl_cm_disconnect(struct dapl_conn *conn);
 /*
  * The core is done with it, in whatever phase, and has put the QP in error. Send whatever REJ, DREQ

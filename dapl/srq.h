@@ -11,8 +11,7 @@ struct dapl_srq {
     struct dapl_pz *pz;
     int depth, max_segments, low_watermark;
 
-    /* Buffers complete in any order, so their shadows are a pool. It only grows: they never move.
-     */
+    /* Buffers complete in any order, so their shadows are a pool. They never move. */
     struct dapl_srq_block *blocks;
     struct dapl_dto *free_slots;
     int slot_count;

@@ -1,5 +1,4 @@
-/* The UD connection manager of one IA: the protocol, and the I/O it runs on. Under the IA's lock.
- */
+/* The UD connection manager of one IA: the protocol and the I/O it runs on, under the IA's lock. */
 #ifndef OPENIB_UCM_CM_H
 #define OPENIB_UCM_CM_H
 

@@ -73,8 +73,7 @@ void dapl_watch_remove(struct dapl_loop *loop, struct dapl_watch *watch)
     watch->id = 0;
 }
 
-/* The alarm only moves earlier. Most timers are stopped, and an idle ring costs less than a call.
- */
+/* The alarm only moves earlier: most timers are stopped, and an idle ring is cheap. */
 static void advance_alarm(struct dapl_loop *loop)
 {
     if (!loop->timers.least || loop->timers.least->key >= loop->alarm_time)

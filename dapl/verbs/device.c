@@ -33,8 +33,7 @@ DAT_RETURN dapl_verbs_shortage(const struct dapl_ia *ia, const char *what,
     return DAPL_ERROR(DAT_INSUFFICIENT_RESOURCES, resource);
 }
 
-/* libibverbs leaves out a device whose driver or device file is missing, as it does an absent one.
- */
+/* To libibverbs, a device whose driver or device file is missing looks like an absent one. */
 static void explain_absence(const struct dapl_ia *ia, const char *name)
 {
     char path[DAT_NAME_MAX_LENGTH + 32];

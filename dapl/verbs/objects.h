@@ -45,8 +45,7 @@ extern const struct dapl_dto dapl_verbs_no_dto;
 
 unsigned dapl_verbs_remote_access(DAT_MEM_PRIV_FLAGS privileges);
 
-/* After a failure to create `what`: explains errno to the user if a limit of theirs is the cause.
- */
+/* After a failure to create `what`: explains errno if a limit of the user's is the cause. */
 DAT_RETURN dapl_verbs_shortage(const struct dapl_ia *ia, const char *what,
                                DAT_RETURN_SUBTYPE resource);
 

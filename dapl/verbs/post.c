@@ -169,8 +169,7 @@ static int bind_for_pz(struct ibv_qp *qp, struct ibv_mw *mw, const struct ibv_se
     return ibv_bind_mw(qp, mw, &bind);
 }
 
-/* Such a window has to be invalidated before it can be bound again, and that is how it is unbound.
- */
+/* Such a window must be invalidated before it is bound again, which is also how it is unbound. */
 static int bind_for_ep(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_send_wr *bind,
                        bool is_bound)
 {
