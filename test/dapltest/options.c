@@ -73,7 +73,7 @@ static const struct test_kind {
     [TEST_PERFORMANCE] = {"P", "performance", 1000, MAX_BURST, 4096, {FOR_TRANSFERS, 'p'}},
     [TEST_LATENCY] = {NULL, "latency", 0, 1, 8, {FOR_TRANSFERS}},
     [TEST_BANDWIDTH] = {NULL, "bandwidth", 0, 32, 1 << 20, {FOR_TRANSFERS, 'p'}},
-    [TEST_RATE] = {NULL, "rate", 0, 32, 8, {FOR_TRANSFERS, 'p'}},
+    [TEST_RATE] = {NULL, "rate", 0, 64, 8, {FOR_TRANSFERS, 'p'}},
     [TEST_CONNECT] = {NULL, "connect", 256, 1, 0, {FOR_CLIENTS, 'p', OPTION_WARMUP}},
 };
 

@@ -4,10 +4,24 @@
 
 void stats_clear(struct stats *stats)
 {
-    stats->count = 0;
+    stats->count = stats->binned = 0;
     stats->ticks = 0;
     stats->seconds = 0;
     memset(stats->buckets, 0, sizeof stats->buckets);
+}
+
+void stats_bin(struct stats *stats)
+{
+    uint64_t count = stats->count;
+
+    for (uint64_t i = stats->binned; i < count; i++) {
+        uint64_t lap = stats->laps[i % STATS_BATCH];
+        unsigned shift =
+            lap < 2 << STATS_PRECISION ? 0 : 63 - STATS_PRECISION - __builtin_clzll(lap);
+
+        stats->buckets[(shift << STATS_PRECISION) + (lap >> shift)]++;
+    }
+    stats->binned = count;
 }
 
 void stats_resume(struct stats *stats)
@@ -21,6 +35,7 @@ void stats_pause(struct stats *stats)
 {
     stats->ticks += stats_tick();
     stats->seconds += seconds_now();
+    stats_bin(stats);
 }
 
 /* The ticks of the sample that has this rank, from 1. */

@@ -1,6 +1,6 @@
 /*
- * The time that each iteration takes, kept in a histogram so that a sample costs one reading of
- * the CPU's counter and a few instructions. One thread records; another may read `count`.
+ * The time that each iteration takes. A sample costs a reading of the CPU's counter and a store,
+ * and they go into a histogram in batches. One thread records; another may read `count`.
  */
 #ifndef DAPLTEST_STATS_H
 #define DAPLTEST_STATS_H
@@ -12,11 +12,14 @@
 
 /* Each doubling of the time has 2^7 buckets, so percentiles are within 1%. */
 enum { STATS_PRECISION = 7, STATS_BUCKETS = (65 - STATS_PRECISION) << STATS_PRECISION };
+/* Enough that the iteration which pays for a batch stays out of the 99th percentile. */
+enum { STATS_BATCH = 256 };
 
 struct stats {
     _Atomic uint64_t count;
     uint64_t last_tick, ticks;
     double seconds;
+    uint64_t binned, laps[STATS_BATCH];
     uint64_t buckets[STATS_BUCKETS];
 };
 
@@ -35,17 +38,18 @@ static inline uint64_t stats_tick(void)
 #endif
 }
 
+void stats_bin(struct stats *stats);
+
 /* Ends one iteration and begins the next. */
 static inline void stats_lap(struct stats *stats)
 {
-    uint64_t now = stats_tick(), lap = now - stats->last_tick;
-    unsigned shift = 63 - STATS_PRECISION - __builtin_clzll(lap | 1 << STATS_PRECISION);
+    uint64_t now = stats_tick(), count = atomic_load_explicit(&stats->count, memory_order_relaxed);
 
+    stats->laps[count++ % STATS_BATCH] = now - stats->last_tick;
     stats->last_tick = now;
-    stats->buckets[(shift << STATS_PRECISION) + (lap >> shift)]++;
-    atomic_store_explicit(&stats->count,
-                          atomic_load_explicit(&stats->count, memory_order_relaxed) + 1,
-                          memory_order_relaxed);
+    atomic_store_explicit(&stats->count, count, memory_order_relaxed);
+    if (count % STATS_BATCH == 0)
+        stats_bin(stats);
 }
 
 void stats_clear(struct stats *stats);
