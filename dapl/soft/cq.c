@@ -178,9 +178,9 @@ enum dapl_yield dapl_tp_cq_poll(struct dapl_evd *evd, DAT_EVENT *event)
     if (!is_plain_success(cq->ready.first))
         return complete_at_length(cq, event);
     const struct soft_work *work = soft_work_shift(&cq->ready);
-    /* A store that changes nothing starts the slow fetch of the line while the consumer thinks. */
+    /* The line travels while the consumer thinks. Any sooner, and the peer would take it back. */
     if (!cq->ready.first && cq->reply_line) {
-        atomic_store_explicit(cq->reply_line, 0, memory_order_relaxed);
+        dapl_prefetch_to_write(cq->reply_line);
         cq->reply_line = NULL;
     }
     dapl_dto_succeed(work->dto, work->outcome.length, event);

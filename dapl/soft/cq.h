@@ -66,7 +66,7 @@ struct dapl_cq {
     int fd;
     uint32_t idleness, yields_to_skip, yield_backoff; /* see give_way */
     /* Where a reply to the last of them would go, while that QP has a seat; or NULL. */
-    _Atomic uint8_t *reply_line;
+    const void *reply_line;
 
     struct dapl_lock inbox_lock;
     atomic_uint alerts;          /* enum soft_cq_alert; written under that lock */

@@ -4,8 +4,10 @@
  */
 #include "dapl/soft/shm.h"
 
-/* More would hold back the first one's completion, and the acknowledgement, for too long. */
-enum { BATCH = 16 };
+enum {
+    BURST_MAX = 32,  /* more would hold back the first message, and its completion, for too long */
+    FETCH_AHEAD = 8, /* slots */
+};
 
 bool soft_express_is_possible(const struct dapl_qp *qp)
 {
@@ -55,17 +57,17 @@ DAPL_INLINE bool is_known(const struct soft_known_key *known, const DAT_LMR_TRIP
                   offset + length <= known->length);
 }
 
-DAPL_INLINE bool may_send(struct dapl_qp *qp, const DAT_LMR_TRIPLET *segment)
+bool soft_express_may_send(struct dapl_qp *qp, const DAT_LMR_TRIPLET *segment)
 {
-    return is_known(&qp->source_key, segment, segment->segment_length) ||
-           learn_key(qp, &qp->source_key, segment->lmr_context, segment->virtual_address,
-                     segment->segment_length, DAT_MEM_PRIV_LOCAL_READ_FLAG);
+    return qp->express && !qp->out.gathered && soft_shm_has_slots(qp->shm, 1) &&
+           (is_known(&qp->source_key, segment, segment->segment_length) ||
+            learn_key(qp, &qp->source_key, segment->lmr_context, segment->virtual_address,
+                      segment->segment_length, DAT_MEM_PRIV_LOCAL_READ_FLAG));
 }
 
-DAPL_INLINE void put_send(struct soft_slot *slots, uint32_t position,
-                          const DAT_LMR_TRIPLET *segment, uint32_t ack)
+DAPL_INLINE void put_send(struct soft_slot *slot, uint32_t position, const DAT_LMR_TRIPLET *segment,
+                          uint32_t ack)
 {
-    struct soft_slot *slot = &slots[position % SOFT_SLOTS];
     const uint32_t size = segment->segment_length;
     copy_small(slot->bytes, soft_pointer(segment->virtual_address), size);
     slot->frame.size = slot->frame.total = size;
@@ -83,42 +85,51 @@ DAPL_INLINE void count_sent(struct dapl_qp *qp, struct soft_shm *shm, uint32_t c
     soft_shm_ring(shm);
 }
 
-bool soft_express_send(struct dapl_qp *qp, const struct dapl_request *request)
+void soft_express_send(struct dapl_qp *qp, const DAT_LMR_TRIPLET *segment)
 {
     struct soft_shm *shm = qp->shm;
-    const DAT_LMR_TRIPLET *segment = request->segments;
-    if (request->op != DAPL_OP_SEND || request->segment_count != 1 ||
-        (request->flags &
-         (DAT_COMPLETION_SOLICITED_WAIT_FLAG | DAT_COMPLETION_BARRIER_FENCE_FLAG)) ||
-        segment->segment_length > SOFT_INLINE_MAX || shm->slots_put == shm->slot_limit ||
-        !is_known(&qp->source_key, segment, segment->segment_length))
-        return false;
-    put_send(shm->mine->slots, shm->slots_put, segment, qp->in.executed);
+    struct soft_slot *slot = &shm->mine->slots[shm->slots_put % SOFT_SLOTS];
+    slot->frame.value = 0;
+    put_send(slot, shm->slots_put, segment, qp->in.executed);
     count_sent(qp, shm, 1);
+}
+
+/*
+ * The peer spins on the next slot, so a store to that one is slow, and holds up every store after
+ * it. A burst therefore fills the slots behind that one first, and pays only once.
+ */
+void soft_burst_begin(struct dapl_qp *qp, const DAT_LMR_TRIPLET *segment)
+{
+    struct soft_shm *shm = qp->shm;
+    soft_shm_has_slots(shm, BURST_MAX);
+    put_send(&shm->burst_head, shm->slots_put, segment, qp->in.executed);
+    qp->out.burst_max = DAPL_MIN(shm->slot_limit - shm->slots_put, BURST_MAX);
+    qp->out.gathered = 1;
+}
+
+bool soft_burst_extend(struct dapl_qp *qp, const DAT_LMR_TRIPLET *segment)
+{
+    const uint32_t count = qp->out.posted - qp->out.next;
+    if (count >= qp->out.burst_max || !is_known(&qp->source_key, segment, segment->segment_length))
+        return false;
+    struct soft_slot *slots = qp->shm->mine->slots;
+    const uint32_t position = qp->shm->slots_put + count;
+    dapl_prefetch_to_write(&slots[(position + FETCH_AHEAD) % SOFT_SLOTS]);
+    put_send(&slots[position % SOFT_SLOTS], position, segment, qp->in.executed);
     return true;
 }
 
-DAPL_NOINLINE DAPL_HOT bool soft_express_transmit(struct dapl_qp *qp)
+DAPL_NOINLINE void soft_burst_end(struct dapl_qp *qp)
 {
+    if (!qp->out.burst_max)
+        return;
     struct soft_shm *shm = qp->shm;
-    struct soft_slot *slots = shm->mine->slots;
-    const uint32_t first = qp->out.next, waiting = qp->out.posted - first;
-    const uint32_t position = shm->slots_put, ack = qp->in.executed;
-    if (!soft_shm_has_slots(shm, waiting))
-        return false;
-    uint32_t count = 0;
-    for (; count < waiting; count++) {
-        const struct soft_work *work = &soft_request_at(qp, first + count)->work;
-        if (work->type != SOFT_SEND || work->flags || work->fenced ||
-            work->length > SOFT_INLINE_MAX || work->first.segment_length != work->length ||
-            !may_send(qp, &work->first))
-            break;
-        put_send(slots, position + count, &work->first, ack);
-    }
-    if (count)
-        count_sent(qp, shm, count);
-    qp->out.gathered = waiting - count;
-    return count == waiting;
+    struct soft_slot *slot = &shm->mine->slots[shm->slots_put % SOFT_SLOTS];
+    const uint32_t count = shm->burst_head.frame.value = qp->out.posted - qp->out.next;
+    memcpy(&slot->frame.size, &shm->burst_head.frame.size, sizeof(*slot) - sizeof(slot->lead));
+    soft_release(&slot->lead, soft_load(&shm->burst_head.lead));
+    qp->out.burst_max = qp->out.gathered = 0;
+    count_sent(qp, shm, count);
 }
 
 /* Those of a poll of `cq`. The general code would do, but for its speed. */
@@ -188,8 +199,14 @@ static DAPL_NOINLINE bool take_stream(struct dapl_qp *qp, struct dapl_cq *cq)
     struct soft_shm *shm = qp->shm;
     const struct soft_slot *slots = shm->theirs->slots;
     const uint32_t position = shm->slots_taken, taken = qp->in.taken;
+    /* The head of a burst gives its length, so that all its lines can travel at once. */
+    const uint32_t burst = soft_read_once(&slots[position % SOFT_SLOTS].frame.value);
+    const uint32_t most = burst > 1 ? DAPL_MIN(burst, BURST_MAX) : BURST_MAX;
+    for (uint32_t i = 1; burst > 1 && i < most; i++)
+        __builtin_prefetch(&slots[(position + i) % SOFT_SLOTS]);
+
     uint32_t count = 0;
-    for (; count < BATCH && qp->express; count++) {
+    for (; count < most && qp->express; count++) {
         const struct soft_slot *slot = &slots[(position + count) % SOFT_SLOTS];
         struct soft_work *receive;
         if (!holds_send(slot, position + count) || !(receive = take_send(qp, slot, taken + count)))
@@ -214,9 +231,14 @@ static DAPL_NOINLINE bool take_ack_word(struct dapl_qp *qp, struct dapl_cq *cq, 
 
 bool soft_express_poll(struct dapl_qp *qp, struct dapl_cq *cq)
 {
-    if (unlikely(soft_cq_alerts(cq) || (qp->out.gathered && !soft_express_transmit(qp))))
-        return false;
     struct soft_shm *shm = qp->shm;
+    if (unlikely(soft_cq_alerts(cq)))
+        return false;
+    if (unlikely(qp->out.gathered)) {
+        if (!qp->out.burst_max)
+            return false;
+        soft_burst_end(qp);
+    }
     const uint32_t position = shm->slots_taken;
     const struct soft_slot *slot = &shm->theirs->slots[position % SOFT_SLOTS];
     if (!holds_send(slot, position)) {
@@ -241,6 +263,6 @@ bool soft_express_poll(struct dapl_qp *qp, struct dapl_cq *cq)
     count_taken(qp, shm, 1);
     if (unlikely(position - shm->slots_reported >= SOFT_SLOTS / 2))
         soft_shm_flush(qp);
-    cq->reply_line = (_Atomic uint8_t *)&shm->mine->slots[shm->slots_put % SOFT_SLOTS].frame.zero;
+    cq->reply_line = &shm->mine->slots[shm->slots_put % SOFT_SLOTS];
     return true;
 }

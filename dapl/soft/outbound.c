@@ -6,7 +6,6 @@
 enum {
     BYTES_PER_TURN = 1 << 20, /* so that nobody keeps the EP's lock for long */
     FRAME_COST = 256,
-    GATHER_BAN = 65536, /* posts that go at once, after one was left waiting */
     VISITS_BEFORE_ACK = 16,
     REPLIES_NEEDED_MAX = 128,
 };
@@ -189,10 +188,13 @@ static uint32_t put_request_frame(struct dapl_qp *qp, const struct soft_request 
     struct soft_frame frame = {.type = out->framed ? SOFT_MORE : work->type,
                                .flags = work->flags | (out->restart ? SOFT_RESTART : 0),
                                .size = DAPL_MIN(span.total - span.offset, SOFT_FRAME_MAX),
-                               .total = work->length,
-                               .address = request->address,
-                               .key = request->key,
-                               .value = request->value};
+                               .total = work->length};
+    /* A plain send has not set these. */
+    if (work->type != SOFT_SEND || (work->flags & SOFT_INVALIDATE)) {
+        frame.address = request->address;
+        frame.key = request->key;
+        frame.value = request->value;
+    }
     if (!put(qp, &frame, &payload))
         return 0;
     out->restart = false;
@@ -239,8 +241,7 @@ static uint32_t advance_request(struct dapl_qp *qp)
 void soft_outbound_run(struct dapl_qp *qp)
 {
     struct soft_outbound *out = &qp->out;
-    if (qp->stranded && out->gathered)
-        out->gather_ban = GATHER_BAN;
+    soft_burst_end(qp);
     out->gathered = 0;
     if (unlikely(qp->in.intake == SOFT_STARVED))
         soft_inbound_resume(qp);

@@ -23,6 +23,7 @@ enum {
     VISITS_TO_DISARM_MAX = 4096,
     TRAFFIC_TO_FORGIVE = 1024,
     TRAFFIC_BETWEEN_NUDGES = 64,
+    GATHER_BAN = 65536,   /* posts that go at once, after one was left waiting */
     WAKE_UP_COST = 16,    /* in visits: a poller that is always beaten to the news makes few */
     FULL_VISIT_COST = 24, /* in visits by the short path */
 };
@@ -50,6 +51,9 @@ static void serve(struct dapl_qp *qp)
     if (qp->state != SOFT_QP_RUNNING)
         return;
     qp->unfinished = false;
+    if (qp->stranded && qp->out.gathered)
+        qp->out.gather_ban = GATHER_BAN;
+    soft_burst_end(qp);
     qp->link->ops->receive(qp);
     if (!qp->ep->datagram)
         soft_qp_transmit(qp);

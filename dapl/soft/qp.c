@@ -99,6 +99,7 @@ static void stop(struct dapl_qp *qp)
 {
     qp->state = SOFT_QP_STOPPED;
     qp->express = false;
+    qp->out.burst_max = 0;
 }
 
 DAPL_COLD void soft_qp_tell(struct dapl_qp *qp, enum soft_news news)
@@ -146,6 +147,7 @@ void dapl_tp_qp_error(struct dapl_ep *ep)
     struct dapl_qp *qp = ep->qp;
     soft_qp_unseat(qp);
     soft_qp_lock(qp);
+    soft_burst_end(qp);
     /* A last look, so that what the peer has acknowledged is not reported as flushed. */
     if (qp->state == SOFT_QP_RUNNING && qp->out.done != qp->out.next)
         qp->link->ops->receive(qp);
@@ -251,26 +253,74 @@ static bool may_gather(struct dapl_qp *qp, uint32_t length)
     return false;
 }
 
+static struct soft_work *record(struct dapl_qp *qp, struct dapl_dto *dto,
+                                const struct dapl_request *request)
+{
+    const size_t index = qp->out.posted++ & qp->out.mask;
+    struct soft_request *slot = &qp->out.requests[index];
+    soft_work_fill(&slot->work, dto, request, &qp->segments[index * qp->request_segments]);
+    if (request->op != DAPL_OP_SEND_DATAGRAM)
+        describe(slot, request);
+    return &slot->work;
+}
+
+static DAPL_NOINLINE DAPL_HOT void post_at_length(struct dapl_qp *qp, struct dapl_dto *dto,
+                                                  const struct dapl_request *request)
+{
+    soft_burst_end(qp);
+    struct soft_work *work = record(qp, dto, request);
+    if (request->op == DAPL_OP_SEND_DATAGRAM)
+        soft_datagram_send(qp, work, request);
+    else if (may_gather(qp, work->length))
+        qp->out.gathered++;
+    else
+        soft_qp_transmit(qp);
+}
+
+DAPL_INLINE struct dapl_request send_of(const DAT_LMR_TRIPLET *segment)
+{
+    return (struct dapl_request){.op = DAPL_OP_SEND, .segment_count = 1, .segments = segment};
+}
+
+/* These two build the request out of line, so that a burst's posts keep theirs in registers. */
+static DAPL_NOINLINE void post_send_at_length(struct dapl_qp *qp, struct dapl_dto *dto,
+                                              const DAT_LMR_TRIPLET *segment)
+{
+    const struct dapl_request request = send_of(segment);
+    post_at_length(qp, dto, &request);
+}
+
+static DAPL_NOINLINE DAPL_HOT void post_outside_burst(struct dapl_qp *qp, struct dapl_dto *dto,
+                                                      const DAT_LMR_TRIPLET *segment)
+{
+    if (unlikely(qp->out.burst_max))
+        soft_burst_end(qp);
+    if (!soft_express_may_send(qp, segment)) {
+        post_send_at_length(qp, dto, segment);
+        return;
+    }
+    /* The peer may be waiting, so the frame goes first and our own record after. */
+    if (may_gather(qp, dto->length))
+        soft_burst_begin(qp, segment);
+    else
+        soft_express_send(qp, segment);
+    const struct dapl_request request = send_of(segment);
+    record(qp, dto, &request);
+}
+
 int dapl_tp_post_request(struct dapl_ep *ep, struct dapl_dto *dto,
                          const struct dapl_request *request)
 {
     struct dapl_qp *qp = ep->qp;
-    const bool waits = may_gather(qp, dto->length);
-    /* The peer is waiting, so the frame goes first and our own record after. */
-    const bool is_sent =
-        !waits && qp->express && !qp->out.gathered && soft_express_send(qp, request);
-    const size_t index = qp->out.posted++ & qp->out.mask;
-    struct soft_request *slot = &qp->out.requests[index];
-    soft_work_fill(&slot->work, dto, request, &qp->segments[index * qp->request_segments]);
-    if (request->op == DAPL_OP_SEND_DATAGRAM) {
-        soft_datagram_send(qp, &slot->work, request);
-        return 0;
-    }
-    describe(slot, request);
-    if (waits)
-        qp->out.gathered++;
-    else if (!is_sent && !(qp->express && soft_express_transmit(qp)))
-        soft_qp_transmit(qp);
+    if (request->op != DAPL_OP_SEND || request->segment_count != 1 ||
+        (request->flags & (DAT_COMPLETION_SOLICITED_WAIT_FLAG | DAT_COMPLETION_BARRIER_FENCE_FLAG)))
+        post_at_length(qp, dto, request);
+    else if (dto->length > SOFT_INLINE_MAX)
+        post_send_at_length(qp, dto, request->segments);
+    else if (soft_burst_extend(qp, request->segments))
+        record(qp, dto, request);
+    else
+        post_outside_burst(qp, dto, request->segments);
     return 0;
 }
 

@@ -36,6 +36,8 @@ struct soft_outbound {
 
     /* How many posts have not been looked at yet; how many more may not wait like that. */
     uint32_t gathered, gather_ban;
+    /* In a burst, those from `next` on are in slots that the peer cannot see yet. 0 for none. */
+    uint32_t burst_max;
 
     uint32_t ack_sent;
     /* See soft_ack_is_due. */

@@ -25,6 +25,7 @@ struct soft_shm {
     uint32_t loans_end;     /* the slot after the last that is lent */
     bool lends, bytes_used; /* since we last knew better */
     uint32_t overdue_visits, nudged_at;
+    struct soft_slot burst_head; /* see soft_burst_begin */
 
     struct soft_shared *shared;
     pid_t peer;
@@ -61,10 +62,15 @@ DAPL_INLINE uint32_t soft_lead_of(uint8_t type, uint8_t flags, uint8_t mark)
     return htole32(type | (uint32_t)flags << 8 | (uint32_t)mark << 24);
 }
 
-/* express.c. The last three return false to leave the job to the general code. */
+/* express.c. Those that return false leave the job to the general code. */
 bool soft_express_is_possible(const struct dapl_qp *qp);
-bool soft_express_send(struct dapl_qp *qp, const struct dapl_request *request);
-bool soft_express_transmit(struct dapl_qp *qp);
+/* Whether a send of one segment, of SOFT_INLINE_MAX bytes at most, can take one of the next two. */
+bool soft_express_may_send(struct dapl_qp *qp, const DAT_LMR_TRIPLET *segment);
+void soft_express_send(struct dapl_qp *qp, const DAT_LMR_TRIPLET *segment);
+void soft_burst_begin(struct dapl_qp *qp, const DAT_LMR_TRIPLET *segment);
+bool soft_burst_extend(struct dapl_qp *qp, const DAT_LMR_TRIPLET *segment);
+/* Shows the peer the burst, if there is one. This must come before any other use of the ring. */
+void soft_burst_end(struct dapl_qp *qp);
 bool soft_express_poll(struct dapl_qp *qp, struct dapl_cq *cq);
 
 /* A copy between the processes. The peer allows it for as long as *permit is `expected`. */

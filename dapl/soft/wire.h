@@ -82,7 +82,7 @@ struct soft_frame {
     uint32_t ack;   /* how many of the peer's requests have been carried out */
     uint32_t total; /* the length of the whole request */
     uint64_t address;
-    uint32_t key, value;
+    uint32_t key, value; /* in a send that begins a burst, the value is its length, as a hint */
 };
 
 struct soft_datagram {

@@ -30,6 +30,16 @@
 #define dapl_container_of(pointer, type, member)                                                   \
     ((type *)((char *)(pointer)-offsetof(type, member)))
 
+/* Starts to fetch a line for writing. On x86 the builtin would need a -m flag to do that. */
+DAPL_INLINE void dapl_prefetch_to_write(const void *address)
+{
+#if defined(__x86_64__)
+    __asm__("prefetchw %a0" : : "p"(address));
+#else
+    __builtin_prefetch(address, 1);
+#endif
+}
+
 static inline void dapl_cpu_relax(void)
 {
 #if defined(__x86_64__) || defined(__i386__)
