@@ -7,6 +7,7 @@
 enum {
     BURST_MAX = 32,  /* more would hold back the first message, and its completion, for too long */
     FETCH_AHEAD = 8, /* slots */
+    DISTANT_VISITS = 14,
 };
 
 bool soft_express_is_possible(const struct dapl_qp *qp)
@@ -255,6 +256,10 @@ bool soft_express_poll(struct dapl_qp *qp, struct dapl_cq *cq)
     /* In a dialogue the next slot is empty, and looking at it would only cost a cache miss. */
     if (qp->out.replies < qp->out.replies_needed || qp->in.executed != qp->out.ack_sent)
         return take_stream(qp, cq);
+    /* A long wait suggests a distant processor, from which the line has to set out sooner. */
+    const struct soft_slot *reply_line = &shm->mine->slots[shm->slots_put % SOFT_SLOTS];
+    if (shm->overdue_visits >= DISTANT_VISITS)
+        dapl_prefetch_to_write(reply_line);
     struct soft_work *receive = take_send(qp, slot, qp->in.taken);
     if (unlikely(!receive))
         return false;
@@ -263,6 +268,6 @@ bool soft_express_poll(struct dapl_qp *qp, struct dapl_cq *cq)
     count_taken(qp, shm, 1);
     if (unlikely(position - shm->slots_reported >= SOFT_SLOTS / 2))
         soft_shm_flush(qp);
-    cq->reply_line = &shm->mine->slots[shm->slots_put % SOFT_SLOTS];
+    cq->reply_line = reply_line;
     return true;
 }
