@@ -213,26 +213,44 @@ static void await_delivery(struct flow *flow)
     }
 }
 
-static void post_stream(struct flow *flow, uint32_t count)
+static void post_checked_stream(struct flow *flow, uint32_t count)
 {
-    bool checks_rdma = flow->validates && flow->transfer != TRANSFER_SEND;
-    unsigned requests_each = checks_rdma && flow->transfer == TRANSFER_WRITE ? 2 : 1;
+    bool is_rdma = flow->transfer != TRANSFER_SEND;
+    unsigned requests_each = flow->transfer == TRANSFER_WRITE ? 2 : 1;
 
     for (uint32_t posted = 0, done = 0; done < count; done++) {
         for (; posted < count && posted - done < flow->window; posted++) {
-            if (flow->transfer == TRANSFER_SEND)
-                send_message(flow);
-            else if (checks_rdma)
+            if (is_rdma)
                 post_checked_rdma(flow, flow->round + posted);
             else
-                link_post(&flow->link, flow->transfer, flow->segments, flow->local, &flow->remote);
+                send_message(flow);
         }
         link_drain(&flow->link, requests_each * (posted - done - 1));
-        if (checks_rdma)
+        if (is_rdma)
             check_rdma(flow, flow->round + done);
         stats_lap(&flow->stats);
     }
     flow->round += count;
+    await_delivery(flow);
+}
+
+static void post_stream(struct flow *flow, uint32_t count)
+{
+    struct link *link = &flow->link;
+    const enum transfer transfer = flow->transfer;
+    const uint32_t ahead = MIN(flow->window, count) - 1;
+
+    for (uint32_t n = 0; n < ahead; n++)
+        link_post(link, transfer, flow->segments, flow->local, &flow->remote);
+    for (uint32_t n = ahead; n < count; n++) {
+        link_post(link, transfer, flow->segments, flow->local, &flow->remote);
+        link_drain(link, ahead);
+        stats_lap(&flow->stats);
+    }
+    for (uint32_t left = ahead; left-- > 0;) {
+        link_drain(link, left);
+        stats_lap(&flow->stats);
+    }
     await_delivery(flow);
 }
 
@@ -248,6 +266,8 @@ static void iterate(struct flow *flow, uint32_t count)
         pingpong_writes(flow, count);
     else if (flow->session->is_server)
         receive_stream(flow, count);
+    else if (flow->validates)
+        post_checked_stream(flow, count);
     else
         post_stream(flow, count);
     stats_pause(&flow->stats);
