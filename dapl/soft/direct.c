@@ -5,7 +5,6 @@
 #include "dapl/soft/shm.h"
 
 enum {
-    ALWAYS_DIRECT_MIN = 8192,
     SPELL_MIN = 256,
     SPELL_MAX = 1 << 20,
     TRIPS_TO_FORGIVE = 256,
@@ -57,7 +56,7 @@ enum soft_direct soft_direct_try(struct dapl_qp *qp, const struct soft_request *
     struct soft_shm *shm = qp->shm;
     struct soft_outbound *out = &qp->out;
     const struct soft_work *work = &request->work;
-    const bool large = work->length >= ALWAYS_DIRECT_MIN;
+    const bool large = work->length > SOFT_RING_BEST_MAX;
     struct soft_copy copy = {.to_peer = work->type == SOFT_WRITE, .remote_key = request->key};
     if (!shm->cma || (work->type != SOFT_WRITE && work->type != SOFT_READ) ||
         (work->flags & SOFT_IMMEDIATE) || !work->length || !find_grant(shm, request, &copy) ||

@@ -1,5 +1,5 @@
 /*
- * The short paths: a plain send that fits in its slot, between consumers that poll. They do what
+ * The short paths: a plain send that fits in one frame, between consumers that poll. They do what
  * outbound.c and inbound.c would, and leave anything out of the ordinary to them, untouched.
  */
 #include "dapl/soft/shm.h"
@@ -7,6 +7,7 @@
 enum {
     BURST_MAX = 32,  /* more would hold back the first message, and its completion, for too long */
     FETCH_AHEAD = 8, /* slots */
+    FETCHED_BYTES_MAX = 512,
     DISTANT_VISITS = 14,
 };
 
@@ -66,14 +67,19 @@ bool soft_express_may_send(struct dapl_qp *qp, const DAT_LMR_TRIPLET *segment)
                       segment->segment_length, DAT_MEM_PRIV_LOCAL_READ_FLAG));
 }
 
+DAPL_INLINE void put_header(struct soft_slot *slot, uint32_t position, uint32_t size, uint32_t ack)
+{
+    slot->frame.size = slot->frame.total = size;
+    slot->frame.ack = ack;
+    soft_release(&slot->lead, soft_lead_of(SOFT_SEND, 0, soft_mark_of(position)));
+}
+
 DAPL_INLINE void put_send(struct soft_slot *slot, uint32_t position, const DAT_LMR_TRIPLET *segment,
                           uint32_t ack)
 {
     const uint32_t size = segment->segment_length;
     copy_small(slot->bytes, soft_pointer(segment->virtual_address), size);
-    slot->frame.size = slot->frame.total = size;
-    slot->frame.ack = ack;
-    soft_release(&slot->lead, soft_lead_of(SOFT_SEND, 0, soft_mark_of(position)));
+    put_header(slot, position, size, ack);
 }
 
 DAPL_INLINE void count_sent(struct dapl_qp *qp, struct soft_shm *shm, uint32_t count)
@@ -93,6 +99,24 @@ void soft_express_send(struct dapl_qp *qp, const DAT_LMR_TRIPLET *segment)
     slot->frame.value = 0;
     put_send(slot, shm->slots_put, segment, qp->in.executed);
     count_sent(qp, shm, 1);
+}
+
+bool soft_express_send_by_ring(struct dapl_qp *qp, const DAT_LMR_TRIPLET *segment)
+{
+    struct soft_shm *shm = qp->shm;
+    const uint32_t size = segment->segment_length;
+    uint8_t *bytes = soft_shm_claim_bytes(shm, size);
+    if (!bytes)
+        return false;
+    memcpy(bytes, soft_pointer(segment->virtual_address), size);
+    struct soft_slot *slot = &shm->mine->slots[shm->slots_put % SOFT_SLOTS];
+    slot->frame.value = 0;
+    put_header(slot, shm->slots_put, size, qp->in.executed);
+    count_sent(qp, shm, 1);
+    /* The next payload's first lines are ours to keep, since the peer does not spin on them. */
+    for (uint32_t ahead = 0; ahead < DAPL_MIN(size, FETCHED_BYTES_MAX); ahead += DAPL_CACHE_LINE)
+        dapl_prefetch_to_write(shm->out_bytes + (shm->bytes_put + ahead) % SOFT_RING_BYTES);
+    return true;
 }
 
 /*
@@ -153,13 +177,23 @@ DAPL_INLINE void take_ack(struct dapl_qp *qp, struct dapl_cq *cq, uint32_t ack)
     while (++position != end);
 }
 
-/* Stores the message in the slot, and returns its receive. NULL if it is not of the plain kind. */
+static DAPL_NOINLINE bool take_by_ring(struct soft_shm *shm, uint8_t *to, uint32_t size)
+{
+    const uint8_t *bytes = soft_shm_next_bytes(shm, size);
+    if (!bytes)
+        return false;
+    memcpy(to, bytes, size - 1);
+    soft_store_last(to + size - 1, bytes[size - 1]);
+    return true;
+}
+
+/* Stores the slot's message, and returns its receive. NULL if it is not of the plain kind. */
 DAPL_INLINE struct soft_work *take_send(struct dapl_qp *qp, const struct soft_slot *slot,
                                         uint32_t taken)
 {
     const uint32_t size = soft_read_once(&slot->frame.size);
     struct soft_work *receive = &qp->in.receives[taken & qp->in.mask];
-    if (unlikely(taken == qp->in.posted || size - 1 >= SOFT_INLINE_MAX ||
+    if (unlikely(taken == qp->in.posted || size - 1 >= SOFT_RING_CHUNK ||
                  size != slot->frame.total || size > receive->first.segment_length))
         return NULL;
     if (!is_known(&qp->sink_key, &receive->first, size) &&
@@ -168,6 +202,8 @@ DAPL_INLINE struct soft_work *take_send(struct dapl_qp *qp, const struct soft_sl
         return NULL;
     uint8_t *to = soft_pointer(receive->first.virtual_address);
     receive->outcome.length = size;
+    if (unlikely(size > SOFT_INLINE_MAX))
+        return take_by_ring(qp->shm, to, size) ? receive : NULL;
     copy_small(to, slot->bytes, size - 1);
     soft_store_last(to + size - 1, slot->bytes[size - 1]);
     return receive;
@@ -266,7 +302,7 @@ bool soft_express_poll(struct dapl_qp *qp, struct dapl_cq *cq)
     take_ack(qp, cq, soft_read_once(&slot->frame.ack));
     hand_over(qp, cq, receive);
     count_taken(qp, shm, 1);
-    if (unlikely(position - shm->slots_reported >= SOFT_SLOTS / 2))
+    if (unlikely(soft_shm_owes_report(shm)))
         soft_shm_flush(qp);
     cq->reply_line = reply_line;
     return true;

@@ -193,7 +193,6 @@ void soft_work_fill(struct soft_work *work, struct dapl_dto *dto,
     work->outcome.status = DAT_DTO_SUCCESS;
     work->outcome.length = work->outcome.value = 0;
     work->outcome.arrival = DAPL_ARRIVED_PLAIN;
-    work->outcome.taker = NULL;
     work->solicited = false;
     if (request->segment_count <= 1) {
         work->first = request->segment_count ? request->segments[0] : (DAT_LMR_TRIPLET){0};
@@ -282,6 +281,22 @@ DAPL_INLINE struct dapl_request send_of(const DAT_LMR_TRIPLET *segment)
     return (struct dapl_request){.op = DAPL_OP_SEND, .segment_count = 1, .segments = segment};
 }
 
+static bool send_by_express(struct dapl_qp *qp, const DAT_LMR_TRIPLET *segment)
+{
+    const uint32_t length = segment->segment_length;
+    if (unlikely(qp->out.burst_max))
+        soft_burst_end(qp);
+    if (length > SOFT_RING_CHUNK || !soft_express_may_send(qp, segment))
+        return false;
+    if (length > SOFT_INLINE_MAX)
+        return soft_express_send_by_ring(qp, segment);
+    if (may_gather(qp, length))
+        soft_burst_begin(qp, segment);
+    else
+        soft_express_send(qp, segment);
+    return true;
+}
+
 /* These two build the request out of line, so that a burst's posts keep theirs in registers. */
 static DAPL_NOINLINE void post_send_at_length(struct dapl_qp *qp, struct dapl_dto *dto,
                                               const DAT_LMR_TRIPLET *segment)
@@ -293,17 +308,11 @@ static DAPL_NOINLINE void post_send_at_length(struct dapl_qp *qp, struct dapl_dt
 static DAPL_NOINLINE DAPL_HOT void post_outside_burst(struct dapl_qp *qp, struct dapl_dto *dto,
                                                       const DAT_LMR_TRIPLET *segment)
 {
-    if (unlikely(qp->out.burst_max))
-        soft_burst_end(qp);
-    if (!soft_express_may_send(qp, segment)) {
+    /* The peer may be waiting, so the frame goes first and our own record after. */
+    if (!send_by_express(qp, segment)) {
         post_send_at_length(qp, dto, segment);
         return;
     }
-    /* The peer may be waiting, so the frame goes first and our own record after. */
-    if (may_gather(qp, dto->length))
-        soft_burst_begin(qp, segment);
-    else
-        soft_express_send(qp, segment);
     const struct dapl_request request = send_of(segment);
     record(qp, dto, &request);
 }
@@ -315,9 +324,7 @@ int dapl_tp_post_request(struct dapl_ep *ep, struct dapl_dto *dto,
     if (request->op != DAPL_OP_SEND || request->segment_count != 1 ||
         (request->flags & (DAT_COMPLETION_SOLICITED_WAIT_FLAG | DAT_COMPLETION_BARRIER_FENCE_FLAG)))
         post_at_length(qp, dto, request);
-    else if (dto->length > SOFT_INLINE_MAX)
-        post_send_at_length(qp, dto, request->segments);
-    else if (soft_burst_extend(qp, request->segments))
+    else if (dto->length <= SOFT_INLINE_MAX && soft_burst_extend(qp, request->segments))
         record(qp, dto, request);
     else
         post_outside_burst(qp, dto, request->segments);

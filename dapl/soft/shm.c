@@ -11,8 +11,6 @@
 #include "dapl/util/random.h"
 
 enum {
-    LENT_MIN = 8192,    /* from here on, one copy by the kernel beats two through the ring */
-    RING_CHUNK = 32768, /* the peer empties one while we fill the next */
     VISITS_BEFORE_NUDGE = 4096,
     BELL = 'b',
     NUDGE = 'n',
@@ -82,19 +80,38 @@ static void lend(struct soft_shm *shm, struct soft_slot *slot, struct soft_frame
     shm->lends = true;
 }
 
+uint8_t *soft_shm_claim_bytes(struct soft_shm *shm, uint32_t size)
+{
+    const uint32_t offset = shm->bytes_put % SOFT_RING_BYTES;
+    if (size > shm->byte_limit - shm->bytes_put)
+        look_for_room(shm);
+    if (size > shm->byte_limit - shm->bytes_put || size > SOFT_RING_BYTES - offset)
+        return NULL;
+    shm->bytes_put += whole_lines(size);
+    shm->bytes_used = true;
+    return shm->out_bytes + offset;
+}
+
+const uint8_t *soft_shm_next_bytes(struct soft_shm *shm, uint32_t size)
+{
+    const uint32_t offset = shm->bytes_taken % SOFT_RING_BYTES;
+    if (size > SOFT_RING_BYTES - offset)
+        return NULL;
+    shm->bytes_taken += whole_lines(size);
+    return shm->in_bytes + offset;
+}
+
+/* What is left of a lap is whole lines, so a frame that is cut short cannot pass for inline. */
 static bool fill_ring(struct soft_shm *shm, struct soft_frame *frame,
                       const struct soft_pieces *payload)
 {
-    const uint32_t offset = shm->bytes_put % SOFT_RING_BYTES;
-    const uint32_t size = DAPL_MIN(frame->size, DAPL_MIN(RING_CHUNK, SOFT_RING_BYTES - offset));
-    if (size > shm->byte_limit - shm->bytes_put)
-        look_for_room(shm);
-    if (size > shm->byte_limit - shm->bytes_put)
+    const uint32_t left = SOFT_RING_BYTES - shm->bytes_put % SOFT_RING_BYTES;
+    const uint32_t size = DAPL_MIN(frame->size, DAPL_MIN(SOFT_RING_CHUNK, left));
+    uint8_t *bytes = soft_shm_claim_bytes(shm, size);
+    if (!bytes)
         return false;
-    soft_pieces_gather(payload, shm->out_bytes + offset, size);
+    soft_pieces_gather(payload, bytes, size);
     frame->size = size;
-    shm->bytes_put += whole_lines(size);
-    shm->bytes_used = true;
     return true;
 }
 
@@ -107,7 +124,7 @@ static bool shm_put(struct dapl_qp *qp, struct soft_frame *frame, const struct s
     struct soft_slot *slot = &shm->mine->slots[shm->slots_put % SOFT_SLOTS];
     if (frame->size <= SOFT_INLINE_MAX)
         soft_pieces_gather(payload, slot->bytes, frame->size);
-    else if (shm->cma && DAPL_MIN(frame->size, payload->iov[0].iov_len) >= LENT_MIN)
+    else if (shm->cma && DAPL_MIN(frame->size, payload->iov[0].iov_len) > SOFT_RING_BEST_MAX)
         lend(shm, slot, frame, payload);
     else if (!fill_ring(shm, frame, payload))
         return false;
@@ -125,6 +142,7 @@ static void report_taken(struct soft_shm *shm)
     soft_release(&shm->mine->bytes_taken, shm->bytes_taken);
     soft_release(&shm->mine->slots_taken, shm->slots_taken);
     shm->slots_reported = shm->slots_taken;
+    shm->bytes_reported = shm->bytes_taken;
     shm->has_news = true;
 }
 
@@ -137,7 +155,9 @@ DAPL_NOINLINE void soft_shm_flush(struct dapl_qp *qp)
         qp->out.ack_sent = qp->in.executed;
         report_taken(shm);
         soft_release(&shm->mine->ack, qp->in.executed);
-    } else if (shm->slots_taken - shm->slots_reported >= SOFT_SLOTS / 2) {
+    } else if (soft_shm_owes_report(shm) ||
+               (qp->armed && shm->bytes_taken != shm->bytes_reported)) {
+        /* The peer gives its ring's pages back only once it knows that they have been read. */
         report_taken(shm);
     }
     if (shm->has_news)
@@ -182,15 +202,14 @@ static void take_loan(struct dapl_qp *qp, const struct soft_slot *slot)
 
 static void take_from_ring(struct dapl_qp *qp, uint32_t size)
 {
-    struct soft_shm *shm = qp->shm;
-    const uint32_t offset = shm->bytes_taken % SOFT_RING_BYTES;
-    if (size > SOFT_RING_BYTES - offset) {
+    const uint8_t *bytes = soft_shm_next_bytes(qp->shm, size);
+    if (!bytes) {
         soft_qp_tell(qp, SOFT_NEWS_GARBAGE);
         return;
     }
-    soft_inbound_bytes(qp, shm->in_bytes + offset, size);
-    shm->bytes_taken += whole_lines(size);
-    report_taken(shm);
+    soft_inbound_bytes(qp, bytes, size);
+    if (soft_shm_owes_report(qp->shm))
+        report_taken(qp->shm);
 }
 
 /* Returns what the next frame cost, or 0 if there is none to be had. */

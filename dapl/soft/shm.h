@@ -11,6 +11,11 @@
 #include "dapl/soft/qp.h"
 #include "dapl/soft/ring.h"
 
+enum {
+    SOFT_RING_BEST_MAX = 64 << 10, /* beyond this, one copy by the kernel beats two by the ring */
+    SOFT_RING_CHUNK = 32 << 10,    /* the peer empties one while we fill the next */
+};
+
 struct soft_shm {
     struct soft_link link;
     struct soft_end *mine, *theirs;
@@ -18,7 +23,7 @@ struct soft_shm {
 
     /* Running counts of slots and bytes. The limits are as of our last look at the peer's end. */
     uint32_t slots_put, slot_limit, bytes_put, byte_limit;
-    uint32_t slots_taken, bytes_taken, slots_reported;
+    uint32_t slots_taken, bytes_taken, slots_reported, bytes_reported;
     uint32_t ack_seen;
     bool has_news;          /* for the peer, since the last flush */
     bool hung_up, halted;   /* the socket has ended; the rest of the ring is not to be had */
@@ -50,6 +55,16 @@ void soft_shm_count_wait(struct dapl_qp *qp);
 void soft_shm_read_ack(struct dapl_qp *qp);
 void soft_shm_flush(struct dapl_qp *qp);
 bool soft_shm_has_slots(struct soft_shm *shm, uint32_t count);
+/* Claims the next bytes of the outgoing ring, or returns NULL. They must end within this lap. */
+uint8_t *soft_shm_claim_bytes(struct soft_shm *shm, uint32_t size);
+/* Consumes the next bytes of the incoming ring, or returns NULL if they would pass its end. */
+const uint8_t *soft_shm_next_bytes(struct soft_shm *shm, uint32_t size);
+
+DAPL_INLINE bool soft_shm_owes_report(const struct soft_shm *shm)
+{
+    return shm->slots_taken - shm->slots_reported >= SOFT_SLOTS / 2 ||
+           shm->bytes_taken - shm->bytes_reported >= SOFT_RING_BYTES / 4;
+}
 
 DAPL_INLINE uint8_t soft_mark_of(uint32_t slot)
 {
@@ -64,8 +79,10 @@ DAPL_INLINE uint32_t soft_lead_of(uint8_t type, uint8_t flags, uint8_t mark)
 
 /* express.c. Those that return false leave the job to the general code. */
 bool soft_express_is_possible(const struct dapl_qp *qp);
-/* Whether a send of one segment, of SOFT_INLINE_MAX bytes at most, can take one of the next two. */
+/* The sends below need this to hold. The segment has SOFT_RING_CHUNK bytes at most. */
 bool soft_express_may_send(struct dapl_qp *qp, const DAT_LMR_TRIPLET *segment);
+bool soft_express_send_by_ring(struct dapl_qp *qp, const DAT_LMR_TRIPLET *segment);
+/* These three are for SOFT_INLINE_MAX bytes at most. */
 void soft_express_send(struct dapl_qp *qp, const DAT_LMR_TRIPLET *segment);
 void soft_burst_begin(struct dapl_qp *qp, const DAT_LMR_TRIPLET *segment);
 bool soft_burst_extend(struct dapl_qp *qp, const DAT_LMR_TRIPLET *segment);
