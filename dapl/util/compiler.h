@@ -34,7 +34,7 @@
 DAPL_INLINE void dapl_prefetch_to_write(const void *address)
 {
 #if defined(__x86_64__)
-    __asm__("prefetchw %a0" : : "p"(address));
+    __asm__("prefetchw %0" : : "m"(*(const char *)address));
 #else
     __builtin_prefetch(address, 1);
 #endif
