@@ -154,7 +154,8 @@ void soft_qp_tell(struct dapl_qp *qp, enum soft_news news);
 /* Stops it, and has the core break the connection. */
 void soft_qp_fail(struct dapl_qp *qp);
 void soft_qp_revoke(struct dapl_qp *qp, uint32_t key);
-/* Keeps the segments that are not empty, in `room` if there are several. */
+
+/* post.c. Keeps the segments that are not empty, in `room` if there are several. */
 void soft_work_fill(struct soft_work *work, struct dapl_dto *dto,
                     const struct dapl_request *request, DAT_LMR_TRIPLET *room);
 
