@@ -47,6 +47,18 @@ DAT_RETURN service_point_create(const struct adapter *adapter, DAT_CONN_QUAL por
     return dat_psp_create(adapter->ia, port, requests, DAT_PSP_CONSUMER_FLAG, point);
 }
 
+/* Access to a region is ordered through the peer's process, where ThreadSanitizer cannot follow. */
+static void hide_from_thread_sanitizer(const void *bytes, size_t size)
+{
+#ifdef __SANITIZE_THREAD__
+    extern void AnnotateBenignRaceSized(const char *file, int line, const void *bytes, size_t size,
+                                        const char *why);
+    AnnotateBenignRaceSized(__FILE__, __LINE__, bytes, size, "memory that a peer writes");
+#else
+    (void)bytes, (void)size;
+#endif
+}
+
 void region_create(struct region *region, const struct adapter *adapter, size_t size)
 {
     size_t page = sysconf(_SC_PAGESIZE);
@@ -56,6 +68,7 @@ void region_create(struct region *region, const struct adapter *adapter, size_t 
     if (!region->bytes)
         fail("cannot allocate %zu bytes", size);
     memset(region->bytes, 0, whole_pages);
+    hide_from_thread_sanitizer(region->bytes, whole_pages);
 
     DAT_REGION_DESCRIPTION where = {.for_va = region->bytes};
     MUST(dat_lmr_create, adapter->ia, DAT_MEM_TYPE_VIRTUAL, where, whole_pages, adapter->pz,
