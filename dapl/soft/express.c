@@ -180,11 +180,9 @@ DAPL_INLINE void take_ack(struct dapl_qp *qp, struct dapl_cq *cq, uint32_t ack)
 static DAPL_NOINLINE bool take_by_ring(struct soft_shm *shm, uint8_t *to, uint32_t size)
 {
     const uint8_t *bytes = soft_shm_next_bytes(shm, size);
-    if (!bytes)
-        return false;
-    memcpy(to, bytes, size - 1);
-    soft_store_last(to + size - 1, bytes[size - 1]);
-    return true;
+    if (bytes)
+        soft_store_in_order(to, bytes, size);
+    return bytes;
 }
 
 /* Stores the slot's message, and returns its receive. NULL if it is not of the plain kind. */

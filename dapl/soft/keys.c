@@ -216,11 +216,8 @@ bool soft_span_store(const struct soft_keyring *keys, struct soft_span *span, co
     span->offset += length;
     const uint8_t *from = bytes;
     for (int i = 0; i < pieces.count; i++) {
-        uint8_t *to = pieces.iov[i].iov_base;
-        const size_t part = pieces.iov[i].iov_len;
-        memcpy(to, from, part - 1);
-        soft_store_last(to + part - 1, from[part - 1]);
-        from += part;
+        soft_store_in_order(pieces.iov[i].iov_base, from, pieces.iov[i].iov_len);
+        from += pieces.iov[i].iov_len;
     }
     return true;
 }

@@ -6,6 +6,7 @@
 #ifndef DAPL_SOFT_KEYS_H
 #define DAPL_SOFT_KEYS_H
 
+#include <string.h>
 #include <sys/uio.h>
 
 #include "dapl/soft/device.h"
@@ -92,6 +93,13 @@ DAPL_INLINE void *soft_pointer(uint64_t address)
 DAPL_INLINE void soft_store_last(void *where, uint8_t byte)
 {
     atomic_store_explicit((_Atomic uint8_t *)where, byte, memory_order_release);
+}
+
+/* At least one byte. */
+DAPL_INLINE void soft_store_in_order(uint8_t *to, const uint8_t *from, size_t length)
+{
+    memcpy(to, from, length - 1);
+    soft_store_last(to + length - 1, from[length - 1]);
 }
 
 #endif
