@@ -24,7 +24,7 @@ struct dapl_cm {
         *sentinel; /* bound to our address, to hear of its loss; its context is NULL */
     struct dapl_watch watch;
     struct dapl_timer stall_timer;
-    struct dapl_list orphans; /* released connections whose DREQ the kernel is still sending */
+    struct dapl_list orphans; /* released connections that await the answer to a REQ or DREQ */
     bool is_iwarp;
 };
 
@@ -48,6 +48,9 @@ struct cma_conn {
     int retries_left;
     uint8_t reads_in, reads_out; /* what the peer allows */
     uint8_t data[CMA_CONNECT_DATA], data_size;
+    uint32_t qp_number;   /* that our REQ named */
+    uint64_t cancel_time; /* before which it is too soon to cancel that REQ */
+    struct dapl_timer cancel_timer;
     struct dapl_list orphan_link;
 };
 

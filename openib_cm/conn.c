@@ -10,6 +10,13 @@
 #include "dapl/util/log.h"
 #include "openib_cm/cma.h"
 
+/*
+ * The REJ that cancels a request is sent once, and a kernel handles messages on several CPUs. If it
+ * is handled before its REQ it is lost, and the accept then repeats its REP for 69 s. So a released
+ * request that is younger than this lives on, until it is answered or reaches this age.
+ */
+#define CANCEL_AGE DAPL_SEC
+
 static struct cma_conn *conn_of(struct dapl_conn *core)
 {
     return dapl_container_of(core, struct cma_conn, core);
@@ -34,10 +41,24 @@ static bool sent(struct cma_conn *conn, const char *message, DAT_IA_COUNTERS cou
 
 void cma_conn_free(struct cma_conn *conn)
 {
+    dapl_timer_stop(&conn->cm->ia->loop, &conn->cancel_timer);
     dapl_list_remove(&conn->orphan_link);
     if (conn->id)
         rdma_destroy_id(conn->id);
     free(conn);
+}
+
+static void cancel_request(struct dapl_timer *timer)
+{
+    cma_conn_free(dapl_container_of(timer, struct cma_conn, cancel_timer));
+}
+
+/* A peer refuses, as stale, a QP number that it has from a request that still lives. */
+static void cancel_requests_naming(struct dapl_cm *cm, uint32_t qp_number)
+{
+    dapl_list_each (struct cma_conn, orphan, &cm->orphans, orphan_link)
+        if (orphan->phase == CMA_REQUESTED && orphan->qp_number == qp_number)
+            cma_conn_free(orphan);
 }
 
 /* The core may release the connection before this returns. */
@@ -115,6 +136,7 @@ DAT_RETURN dapl_cm_connect(struct dapl_ep *ep, const union dapl_address *host,
     *conn = (struct cma_conn){.core.ep = ep,
                               .cm = ia->cm,
                               .peer = dapl_address_with_port(host, dapl_qualifier_port(qualifier)),
+                              .cancel_timer.expired = cancel_request,
                               .retries_left = (int)ia->settings.arp_retries,
                               .reads_in = UINT8_MAX,
                               .reads_out = UINT8_MAX,
@@ -135,9 +157,13 @@ DAT_RETURN dapl_cm_connect(struct dapl_ep *ep, const union dapl_address *host,
 static int send_request(struct cma_conn *conn)
 {
     struct rdma_conn_param param = parameters(conn, conn->data, conn->data_size);
+    cancel_requests_naming(conn->cm, param.qp_num);
+    if (!sent(conn, "REQ", DCNT_IA_CM_REQ_TX, DAPL_TRY(-1, rdma_connect, conn->id, &param)))
+        return -1;
     conn->phase = CMA_REQUESTED;
-    return sent(conn, "REQ", DCNT_IA_CM_REQ_TX, DAPL_TRY(-1, rdma_connect, conn->id, &param)) ? 0
-                                                                                              : -1;
+    conn->qp_number = param.qp_num;
+    conn->cancel_time = dapl_now() + CANCEL_AGE;
+    return 0;
 }
 
 static void while_resolving(struct cma_conn *conn, const struct cma_event *event)
@@ -230,7 +256,7 @@ void cma_on_conn_event(struct cma_conn *conn, const struct cma_event *event)
 {
     trace(conn, "got", rdma_event_str(event->type), event->status);
     if (dapl_list_is_linked(&conn->orphan_link)) {
-        conn->phase = CMA_PEER_DISCONNECTED;
+        conn->phase = conn->phase == CMA_REQUESTED ? CMA_ENDED : CMA_PEER_DISCONNECTED;
         dapl_cm_release(&conn->core, false);
     } else if (conn->phase == CMA_OFFERED || conn->phase == CMA_ENDED) {
         conn->phase = CMA_ENDED;
@@ -280,6 +306,7 @@ bool dapl_cm_accept(struct dapl_conn *core, struct dapl_private_data data)
     struct rdma_conn_param param = parameters(conn, data.bytes, data.size);
     if (conn->phase != CMA_OFFERED || !connect_qp(conn))
         return false;
+    cancel_requests_naming(conn->cm, param.qp_num);
     conn->phase = CMA_ACCEPTED;
     return sent(conn, "REP", DCNT_IA_CM_REP_TX, DAPL_TRY(-1, rdma_accept, conn->id, &param));
 }
@@ -318,8 +345,12 @@ void dapl_cm_release(struct dapl_conn *core, bool broken)
     if (conn->phase == CMA_PEER_DISCONNECTED)
         sent(conn, "DREP, if one was owed", DCNT_IA_CM_DREP_TX, rdma_disconnect(conn->id));
     core->ep = NULL;
-    if (conn->phase == CMA_DISCONNECTING && !conn->cm->ia->failed)
-        dapl_list_append(&conn->cm->orphans, &conn->orphan_link);
-    else
+    const bool is_too_young = conn->phase == CMA_REQUESTED && dapl_now() < conn->cancel_time;
+    if (conn->cm->ia->failed || !(is_too_young || conn->phase == CMA_DISCONNECTING)) {
         cma_conn_free(conn);
+        return;
+    }
+    dapl_list_append(&conn->cm->orphans, &conn->orphan_link);
+    if (is_too_young)
+        dapl_timer_start(&conn->cm->ia->loop, &conn->cancel_timer, conn->cancel_time);
 }

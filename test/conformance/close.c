@@ -325,6 +325,29 @@ TEST_EACH(while_connecting, abandons)
     }
 }
 
+/* A cancellation on the heels of its request may be handled first, and then cancel nothing. */
+TEST(just_as_the_request_leaves_ends_the_accept_too)
+{
+    enum { ATTEMPTS = 100 };
+    struct pair model = pair_make();
+    struct listener *listener = listener_of(model.server.node);
+    for (int i = 0; i < ATTEMPTS; i++) {
+        const uint64_t before = counter(model.client.node->ia, DCNT_IA_CM_REQ_TX);
+        start_connect(&model.client, listener);
+        while (counter(model.client.node->ia, DCNT_IA_CM_REQ_TX) == before)
+            expect_empty(model.client.connection);
+        OK(dat_ep_disconnect(model.client.ep, ABRUPT));
+        expect_end(&model.client, DISCONNECTED);
+        OK(dat_ep_reset(model.client.ep));
+    }
+    DAT_EVENT event;
+    while (dat_evd_wait(listener->evd, MOMENT, 1, &event, &(DAT_COUNT){0}) == DAT_SUCCESS) {
+        OK(dat_cr_accept(ARRIVAL(event).cr_handle, model.server.ep, 0, NULL));
+        expect_end(&model.server, DAT_CONNECTION_EVENT_ACCEPT_COMPLETION_ERROR);
+        OK(dat_ep_reset(model.server.ep));
+    }
+}
+
 static void abandon_after_accept(const struct abandon *way, bool by_server)
 {
     struct pair model = pair_make();

@@ -133,14 +133,6 @@ TEST(malformed_atomics_change_nothing)
     expect_zeros(p.server.memory.bytes, SLOT);
 }
 
-static uint64_t counter(DAT_HANDLE object, int which)
-{
-    DAT_UINT64 values[DCNT_IA_ALL_COUNTERS];
-    memset(values, 0xff, sizeof values);
-    OK(dat_ib_query_counters(object, which, values, 0));
-    return values[which];
-}
-
 TEST(endpoint_counters_count_operations_and_bytes)
 {
     struct pair p = pair_connected();

@@ -26,11 +26,10 @@ on_soft() { # shm|shm-no-cma|tcp|tcp-ipv6 PROGRAM [OPTION...]
     include "$2 on $1" isolated env "${settings[@]}" "$BUILD/test/$2" "${ia[@]}" "${@:3}"
 }
 
-# In the guest, where a process for each test would double the time. A wait outlasts the 69 s
-# for which the kernel repeats an accept whose requester has gone.
+# In the guest, where a process for each test would double the time.
 on_verbs() { # cma|ucm PROGRAM [OPTION...]
     DAT_OVERRIDE=${DAT_OVERRIDE:-$PWD/test/support/guest-dat.conf} \
-        include "$2 on $1" "$BUILD/test/$2" "${1}0" "${1}1" -1 -t 100 "${@:3}"
+        include "$2 on $1" "$BUILD/test/$2" "${1}0" "${1}1" -1 "${@:3}"
 }
 
 on_spare_ports() { # -4|-6 cma|ucm PROGRAM [OPTION...]

@@ -5,8 +5,6 @@
 #include <unistd.h>
 
 enum { THREADS = 8, ROUNDS = 8 };
-/* If rdma_cm misses a requester's cancellation, the accept ends only when its retries run out. */
-enum { KERNEL_RETRY_TIME = 90000000 };
 
 struct stampede {
     struct listener listener;
@@ -22,8 +20,7 @@ static void serve(struct stampede *s)
     for (int requests = 0; s->running > 0 || s->ended < s->accepted;) {
         DAT_EVENT event;
         if (s->running == 0)
-            OK(dat_evd_wait(s->server_evd, options.limit + KERNEL_RETRY_TIME, 1, &event,
-                            &(DAT_COUNT){0}));
+            event = next_event(s->server_evd);
         else if (dat_evd_wait(s->server_evd, MOMENT, 1, &event, &(DAT_COUNT){0}) != DAT_SUCCESS)
             continue;
 

@@ -7,13 +7,6 @@
 #include "openib_ucm/protocol/wire.h"
 #include "test/conformance/kit/process.h"
 
-static uint64_t counter(const struct node *node, DAT_IA_COUNTERS which)
-{
-    DAT_UINT64 values[DCNT_IA_ALL_COUNTERS];
-    OK(dat_ib_query_counters(node->ia, which, values, 0));
-    return values[which];
-}
-
 static void shell(const char *command)
 {
     EQUAL(system(command), 0);
@@ -42,14 +35,14 @@ TEST(cable_loses_dreps_until_the_endpoint_is_long_freed)
     OK(dat_ep_disconnect(pair.client.ep, GRACEFUL));
     expect_end(&pair.server, DISCONNECTED);
     end_free(&pair.server);
-    const uint64_t answered = counter(server, DCNT_IA_CM_DREP_TX);
-    AWAIT(counter(server, DCNT_IA_CM_DREP_TX) > answered);
-    EQUAL(counter(client, DCNT_IA_CM_DREP_RX), 0);
+    const uint64_t answered = counter(server->ia, DCNT_IA_CM_DREP_TX);
+    AWAIT(counter(server->ia, DCNT_IA_CM_DREP_TX) > answered);
+    EQUAL(counter(client->ia, DCNT_IA_CM_DREP_RX), 0);
 
     mend_cable();
     expect_end(&pair.client, DISCONNECTED);
-    AWAIT(counter(client, DCNT_IA_CM_DREP_RX) > 0);
-    EQUAL(counter(server, DCNT_IA_CM_DREP_TX), counter(server, DCNT_IA_CM_DREQ_RX));
+    AWAIT(counter(client->ia, DCNT_IA_CM_DREP_RX) > 0);
+    EQUAL(counter(server->ia, DCNT_IA_CM_DREP_TX), counter(server->ia, DCNT_IA_CM_DREQ_RX));
 }
 
 TEST(cable_loses_rtus_while_data_flows_and_the_rep_is_repeated)
@@ -64,7 +57,7 @@ TEST(cable_loses_rtus_while_data_flows_and_the_rep_is_repeated)
     post_sends(&requester, 0, 1);
     expect_sent(&requester, 0, 1);
     expect_received(&acceptor, 0, 1);
-    EQUAL(counter(acceptor.node, DCNT_IA_CM_RTU_RX), 0);
+    EQUAL(counter(acceptor.node->ia, DCNT_IA_CM_RTU_RX), 0);
     mend_cable();
     expect_established(&acceptor);
     expect_working(&acceptor, &requester);
@@ -198,7 +191,7 @@ TEST(bad_datagrams_are_counted_and_do_no_harm)
         next_event(sender.requests);
         sender.memory.bytes[cases[i].spoiled_byte] ^= 0xff;
     }
-    AWAIT(counter(target.node, DCNT_IA_CM_ERR_UNEXPECTED) == 2 + COUNT(cases));
+    AWAIT(counter(target.node->ia, DCNT_IA_CM_ERR_UNEXPECTED) == 2 + COUNT(cases));
     struct pair pair = pair_connected();
     expect_working(&pair.client, &pair.server);
 }

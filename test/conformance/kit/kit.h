@@ -88,6 +88,7 @@ DAT_CONN_QUAL unused_qualifier(struct node *node);
 DAT_EVD_HANDLE evd_make(struct node *node, DAT_COUNT length, DAT_EVD_FLAGS streams);
 DAT_RETURN post_software_event(DAT_EVD_HANDLE evd, uintptr_t number);
 DAT_SRQ_HANDLE srq_make(struct node *node, DAT_COUNT depth);
+uint64_t counter(DAT_HANDLE object, int which);
 bool same_host(const void *address, const void *other);
 void *kit_allocate(size_t size); /* zeroed, page-aligned, and freed after the test */
 void kit_tear_down(void);

@@ -160,6 +160,14 @@ DAT_CONN_QUAL unused_qualifier(struct node *node)
     return listener.qualifier;
 }
 
+uint64_t counter(DAT_HANDLE object, int which)
+{
+    DAT_UINT64 values[DCNT_IA_ALL_COUNTERS];
+    memset(values, 0xff, sizeof values);
+    OK(dat_ib_query_counters(object, which, values, 0));
+    return values[which];
+}
+
 bool same_host(const void *address, const void *other)
 {
     const struct sockaddr_in *in = address, *other_in = other;
