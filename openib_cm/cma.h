@@ -1,6 +1,6 @@
 /*
  * The connection manager on librdmacm. It talks to upstream's provider of the same name, so it adds
- * nothing to the wire. The IA's lock guards all of it.
+ * nothing to a request or an accept. The IA's lock guards all of it.
  */
 #ifndef OPENIB_CM_CMA_H
 #define OPENIB_CM_CMA_H
@@ -46,7 +46,8 @@ struct cma_conn {
     union dapl_address peer;
     enum cma_phase phase;
     int retries_left;
-    uint8_t reads_in, reads_out; /* what the peer allows */
+    struct ibv_path_data narrow_path; /* to use in place of the kernel's route, if it has flags */
+    uint8_t reads_in, reads_out;      /* what the peer allows */
     uint8_t data[CMA_CONNECT_DATA], data_size;
     uint32_t qp_number;   /* that our REQ named */
     uint64_t cancel_time; /* before which it is too soon to cancel that REQ */
@@ -66,6 +67,23 @@ struct cma_event {
 void cma_on_request(struct dapl_cm *cm, const struct cma_event *event);
 void cma_on_conn_event(struct cma_conn *conn, const struct cma_event *event);
 void cma_conn_free(struct cma_conn *conn);
+
+/* A failure leaves its reason in errno. MTUs are as in enum ibv_mtu, and 0 means none. */
+enum cma_route_status { CMA_ROUTE_FAILED, CMA_ROUTE_PENDING, CMA_ROUTE_FOUND };
+
+enum cma_route_status cma_route_start(struct cma_conn *conn);
+enum cma_route_status cma_route_advance(struct cma_conn *conn, const struct cma_event *event);
+/* Starts again on a new id, along the present route but with this MTU. */
+enum cma_route_status cma_route_narrow(struct cma_conn *conn, int mtu);
+int cma_route_mtu(const struct rdma_cm_id *id);
+
+/* The data of a REJ that invites another request. Lacking the mark, it is not a consumer's. */
+struct cma_mtu_reject {
+    uint8_t no_mark[CMA_REJECT_MARK], magic[3], version, mtu;
+};
+
+struct cma_mtu_reject cma_mtu_reject(int mtu);
+int cma_mtu_wanted(const struct cma_event *event);
 
 /* What a failure to connect, or a reject, means in DAT's terms. Its data points into the event. */
 struct dapl_cm_report cma_explain_refusal(const struct cma_event *event, bool is_iwarp);

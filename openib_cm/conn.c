@@ -107,22 +107,6 @@ static bool connect_qp(struct cma_conn *conn)
     return dapl_verbs_connect(conn->core.ep, &path) == 0;
 }
 
-static int resolve_address(struct cma_conn *conn, bool binds)
-{
-    struct dapl_ia *ia = conn->cm->ia;
-    return DAPL_TRY(-1, rdma_resolve_addr, conn->id, binds ? &ia->address.any : NULL,
-                    &conn->peer.any, (int)ia->settings.arp_timeout_ms);
-}
-
-static int resolve_route(struct cma_conn *conn)
-{
-    const struct dapl_settings *settings = &conn->cm->ia->settings;
-    uint8_t tos = (uint8_t)settings->cm_tos;
-    if (settings->cm_tos != DAPL_AUTOMATIC)
-        rdma_set_option(conn->id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &tos, sizeof(tos));
-    return DAPL_TRY(-1, rdma_resolve_route, conn->id, (int)settings->route_timeout_ms);
-}
-
 DAT_RETURN dapl_cm_connect(struct dapl_ep *ep, const union dapl_address *host,
                            DAT_CONN_QUAL qualifier, struct dapl_private_data data,
                            struct dapl_conn **result)
@@ -137,14 +121,12 @@ DAT_RETURN dapl_cm_connect(struct dapl_ep *ep, const union dapl_address *host,
                               .cm = ia->cm,
                               .peer = dapl_address_with_port(host, dapl_qualifier_port(qualifier)),
                               .cancel_timer.expired = cancel_request,
-                              .retries_left = (int)ia->settings.arp_retries,
                               .reads_in = UINT8_MAX,
                               .reads_out = UINT8_MAX,
                               .data_size = (uint8_t)data.size};
     memcpy(conn->data, data.bytes, data.size);
 
-    if (DAPL_TRY(-1, rdma_create_id, ia->cm->channel, &conn->id, conn, RDMA_PS_TCP) == 0 &&
-        resolve_address(conn, true) == 0) {
+    if (cma_route_start(conn) == CMA_ROUTE_PENDING) {
         *result = &conn->core;
         return DAT_SUCCESS;
     }
@@ -154,34 +136,22 @@ DAT_RETURN dapl_cm_connect(struct dapl_ep *ep, const union dapl_address *host,
                     : DAPL_ERROR(DAT_INVALID_ADDRESS, DAT_INVALID_ADDRESS_UNREACHABLE);
 }
 
-static int send_request(struct cma_conn *conn)
+static bool send_request(struct cma_conn *conn)
 {
     struct rdma_conn_param param = parameters(conn, conn->data, conn->data_size);
     cancel_requests_naming(conn->cm, param.qp_num);
     if (!sent(conn, "REQ", DCNT_IA_CM_REQ_TX, DAPL_TRY(-1, rdma_connect, conn->id, &param)))
-        return -1;
+        return false;
     conn->phase = CMA_REQUESTED;
     conn->qp_number = param.qp_num;
     conn->cancel_time = dapl_now() + CANCEL_AGE;
-    return 0;
+    return true;
 }
 
-static void while_resolving(struct cma_conn *conn, const struct cma_event *event)
+static void follow_route(struct cma_conn *conn, enum cma_route_status status,
+                         const struct cma_event *event)
 {
-    const bool may_retry = event->status == -ETIMEDOUT && conn->retries_left-- > 0;
-    int result = -1;
-    errno = -event->status;
-    if (event->type == RDMA_CM_EVENT_ADDR_RESOLVED)
-        conn->retries_left = (int)conn->cm->ia->settings.route_retries;
-
-    if (event->type == RDMA_CM_EVENT_ADDR_ERROR && may_retry)
-        result = resolve_address(conn, false);
-    else if (event->type == RDMA_CM_EVENT_ADDR_RESOLVED ||
-             (event->type == RDMA_CM_EVENT_ROUTE_ERROR && may_retry))
-        result = resolve_route(conn);
-    else if (event->type == RDMA_CM_EVENT_ROUTE_RESOLVED)
-        result = send_request(conn);
-    if (result != 0)
+    if (status == CMA_ROUTE_FAILED || (status == CMA_ROUTE_FOUND && !send_request(conn)))
         report(conn, errno == ENOMEM ? DAPL_ON_REFUSED : DAPL_ON_UNREACHABLE,
                rdma_event_str(event->type));
 }
@@ -241,6 +211,11 @@ static void on_disconnected(struct cma_conn *conn)
 
 static void on_refusal(struct cma_conn *conn, const struct cma_event *event)
 {
+    const int mtu = conn->phase == CMA_REQUESTED ? cma_mtu_wanted(event) : 0;
+    if (mtu && mtu < cma_route_mtu(conn->id)) {
+        follow_route(conn, cma_route_narrow(conn, mtu), event);
+        return;
+    }
     struct dapl_cm_report refusal = cma_explain_refusal(event, conn->cm->is_iwarp);
     dapl_count(conn->cm->ia,
                refusal.what == DAPL_ON_REJECTED ? DCNT_IA_CM_USER_REJ_RX : DCNT_IA_CM_ERR_REFUSED);
@@ -261,7 +236,7 @@ void cma_on_conn_event(struct cma_conn *conn, const struct cma_event *event)
     } else if (conn->phase == CMA_OFFERED || conn->phase == CMA_ENDED) {
         conn->phase = CMA_ENDED;
     } else if (conn->phase == CMA_RESOLVING) {
-        while_resolving(conn, event);
+        follow_route(conn, cma_route_advance(conn, event), event);
     } else if (event->type == RDMA_CM_EVENT_CONNECT_RESPONSE ||
                event->type == RDMA_CM_EVENT_ESTABLISHED) {
         if (conn->phase == CMA_REQUESTED)
@@ -274,6 +249,22 @@ void cma_on_conn_event(struct cma_conn *conn, const struct cma_event *event)
                event->type == RDMA_CM_EVENT_CONNECT_ERROR) {
         on_refusal(conn, event);
     }
+}
+
+/* On RoCE a route has the MTU of the requester's own port, which ours may be unable to take. */
+static bool refuse_if_too_wide(struct cma_conn *conn)
+{
+    const struct dapl_ia *ia = conn->cm->ia;
+    const int mtu = cma_route_mtu(conn->id);
+    struct ibv_port_attr port;
+    if (mtu <= (int)ia->device->port_attr.active_mtu ||
+        ibv_query_port(ia->device->context, ia->device->port, &port) != 0 ||
+        mtu <= (int)port.active_mtu)
+        return false;
+    const struct cma_mtu_reject data = cma_mtu_reject(port.active_mtu);
+    sent(conn, "a REJ that asks for a smaller MTU", DCNT_IA_CM_ERR_REJ_TX,
+         rdma_reject(conn->id, &data, sizeof(data)));
+    return true;
 }
 
 void cma_on_request(struct dapl_cm *cm, const struct cma_event *event)
@@ -296,7 +287,8 @@ void cma_on_request(struct dapl_cm *cm, const struct cma_event *event)
     dapl_address_from(&request.host, peer);
     conn->peer = dapl_address_with_port(&request.host, dapl_address_port(peer));
     trace(conn, "got", rdma_event_str(event->type), event->status);
-    if (dapl_sp_offer(event->listener->context, &request) != DAPL_REQUEST_TAKEN)
+    if (refuse_if_too_wide(conn) ||
+        dapl_sp_offer(event->listener->context, &request) != DAPL_REQUEST_TAKEN)
         dapl_cm_release(&conn->core, false);
 }
 

@@ -1,4 +1,5 @@
 #include <errno.h>
+#include <string.h>
 
 #include "openib_cm/cma.h"
 
@@ -10,6 +11,21 @@ static bool is_marked(const struct cma_event *event)
 {
     return event->data_size >= CMA_REJECT_MARK &&
            (event->data[0] | event->data[1] | event->data[2] | event->data[3]);
+}
+
+struct cma_mtu_reject cma_mtu_reject(int mtu)
+{
+    return (struct cma_mtu_reject){.magic = {'M', 'T', 'U'}, .version = 1, .mtu = (uint8_t)mtu};
+}
+
+int cma_mtu_wanted(const struct cma_event *event)
+{
+    const struct cma_mtu_reject ours =
+        cma_mtu_reject(event->data[offsetof(struct cma_mtu_reject, mtu)]);
+    const bool is_ours = event->type == RDMA_CM_EVENT_REJECTED && event->status == REJ_CONSUMER &&
+                         event->data_size >= sizeof(ours) &&
+                         memcmp(event->data, &ours, sizeof(ours)) == 0;
+    return is_ours && ours.mtu <= IBV_MTU_4096 ? ours.mtu : 0;
 }
 
 struct dapl_cm_report cma_explain_refusal(const struct cma_event *event, bool is_iwarp)

@@ -125,6 +125,47 @@ TEST(host_that_does_not_answer_is_unreachable)
     expect_flushed(end.receives, 0, 2);
 }
 
+static const char *far_end_of(const struct victim *victim)
+{
+    return strcmp(victim->interface, SPARE "0") == 0 ? SPARE "1" : SPARE "0";
+}
+
+/* Link MTUs. One that the acceptor learns too late stands for a narrow switch between the two. */
+static const struct narrowing {
+    const char *name;
+    int requester, acceptor_at_open, acceptor;
+    const char *requester_cap; /* DAPL_IB_MTU */
+} narrowings[] = {{"at_the_acceptor", 9000, 1500, 1500, NULL},
+                  {"at_the_requester", 1500, 9000, 9000, NULL},
+                  {"by_the_setting", 9000, 9000, 1500, "1024"},
+                  {"by_the_setting_and_then_at_the_acceptor", 9000, 1500, 1500, "2048"}};
+
+TEST_EACH(mtu_is_narrowed, narrowings)
+{
+    struct victim victim = {0};
+    find_interface(&victim);
+    node_close(client_node(), ABRUPT);
+    run("ip link set %s mtu %d", victim.interface, row->requester);
+    run("ip link set %s mtu %d", far_end_of(&victim), row->acceptor_at_open);
+    struct end server = end_make(server_node());
+    run("ip link set %s mtu %d", far_end_of(&victim), row->acceptor);
+    if (row->requester_cap)
+        setenv("DAPL_IB_MTU", row->requester_cap, 1);
+    struct end client = end_make(client_node());
+    join(&client, &server);
+    expect_empty(listener_of(server.node)->evd);
+
+    const size_t half = client.memory.size / 2;
+    pattern_fill(client.memory.bytes, half, 1);
+    OK(dat_ep_post_rdma_write(client.ep, 1, LOCAL(client.memory, 0, half), COOKIE(0),
+                              REMOTE(server.memory, 0, half), 0));
+    expect_done(client.requests, 0, DAT_DTO_RDMA_WRITE, half);
+    OK(dat_ep_post_rdma_read(client.ep, 1, LOCAL(client.memory, half, half), COOKIE(1),
+                             REMOTE(server.memory, 0, half), 0));
+    expect_done(client.requests, 1, DAT_DTO_RDMA_READ, half);
+    expect_pattern(client.memory.bytes + half, half, 1);
+}
+
 TEST(address_is_taken_away)
 {
     struct victim victim = victim_make();
@@ -138,7 +179,7 @@ TEST(address_is_taken_away)
 TEST(carrier_is_lost_and_comes_back)
 {
     struct victim victim = victim_make();
-    const char *far_end = strcmp(victim.interface, SPARE "0") == 0 ? SPARE "1" : SPARE "0";
+    const char *far_end = far_end_of(&victim);
     run("ip link set %s down", far_end);
     expect_everything_ends(&victim);
     run("ip link set %s up", far_end);

@@ -1,5 +1,6 @@
 /* Decisions about devices that the guest lacks, InfiniBand and iWARP, on made-up attributes. */
 #include <errno.h>
+#include <string.h>
 
 #include "dapl/verbs/objects.h"
 #include "openib_cm/cma.h"
@@ -94,10 +95,29 @@ START_TEST(only_a_marked_reject_is_the_consumers)
 }
 END_TEST
 
+START_TEST(only_a_whole_reject_of_our_version_asks_for_a_smaller_mtu)
+{
+    const struct cma_mtu_reject data = cma_mtu_reject(IBV_MTU_1024);
+    struct cma_event whole = {
+        .type = RDMA_CM_EVENT_REJECTED, .status = 28, .data_size = sizeof(data)};
+    memcpy(whole.data, &data, sizeof(data));
+    ck_assert_int_eq(cma_mtu_wanted(&whole), IBV_MTU_1024);
+    ck_assert_int_eq(cma_explain_refusal(&whole, false).what, DAPL_ON_REFUSED);
+    for (size_t i = 0; i < sizeof(data); i++) {
+        struct cma_event spoiled = whole;
+        spoiled.data[i] ^= 0x40;
+        ck_assert_int_eq(cma_mtu_wanted(&spoiled), 0);
+    }
+    whole.data_size--;
+    ck_assert_int_eq(cma_mtu_wanted(&whole), 0);
+}
+END_TEST
+
 void add_device_tests(Suite *suite)
 {
     ADD(advertised_limits_leave_room_for_our_own_requests);
     ADD(what_an_iwarp_device_lacks_is_not_advertised);
     ADD(an_oversized_message_is_a_length_error_on_every_device);
     ADD(only_a_marked_reject_is_the_consumers);
+    ADD(only_a_whole_reject_of_our_version_asks_for_a_smaller_mtu);
 }

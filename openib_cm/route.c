@@ -1,0 +1,91 @@
+/*
+ * A requester's way to its peer: the address, then the route. An id keeps its first route, so a
+ * path with a smaller MTU needs a new id, which is given that path in place of looking one up.
+ */
+#include <endian.h>
+#include <errno.h>
+
+#include "dapl/util/inject.h"
+#include "openib_cm/cma.h"
+
+enum { PATH_REVERSIBLE = 1 << 7, PATH_EXACTLY = 2 << 6 };
+
+static int resolve_address(struct cma_conn *conn, bool binds)
+{
+    struct dapl_ia *ia = conn->cm->ia;
+    return DAPL_TRY(-1, rdma_resolve_addr, conn->id, binds ? &ia->address.any : NULL,
+                    &conn->peer.any, (int)ia->settings.arp_timeout_ms);
+}
+
+static int resolve_route(struct cma_conn *conn)
+{
+    const struct dapl_settings *settings = &conn->cm->ia->settings;
+    uint8_t tos = (uint8_t)settings->cm_tos;
+    if (settings->cm_tos != DAPL_AUTOMATIC)
+        rdma_set_option(conn->id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &tos, sizeof(tos));
+    if (conn->narrow_path.flags)
+        return DAPL_TRY(-1, rdma_set_option, conn->id, RDMA_OPTION_IB, RDMA_OPTION_IB_PATH,
+                        &conn->narrow_path, sizeof(conn->narrow_path));
+    return DAPL_TRY(-1, rdma_resolve_route, conn->id, (int)settings->route_timeout_ms);
+}
+
+enum cma_route_status cma_route_start(struct cma_conn *conn)
+{
+    conn->phase = CMA_RESOLVING;
+    conn->retries_left = (int)conn->cm->ia->settings.arp_retries;
+    if (DAPL_TRY(-1, rdma_create_id, conn->cm->channel, &conn->id, conn, RDMA_PS_TCP) != 0)
+        return CMA_ROUTE_FAILED;
+    return resolve_address(conn, true) == 0 ? CMA_ROUTE_PENDING : CMA_ROUTE_FAILED;
+}
+
+int cma_route_mtu(const struct rdma_cm_id *id)
+{
+    return id->route.num_paths > 0 ? id->route.path_rec->mtu : 0;
+}
+
+enum cma_route_status cma_route_narrow(struct cma_conn *conn, int mtu)
+{
+    const struct ibv_sa_path_rec *wide = conn->id->route.path_rec;
+    conn->narrow_path = (struct ibv_path_data){
+        .flags = IBV_PATH_FLAG_GMP | IBV_PATH_FLAG_PRIMARY | IBV_PATH_FLAG_BIDIRECTIONAL,
+        .path = {.dgid = wide->dgid,
+                 .sgid = wide->sgid,
+                 .dlid = wide->dlid,
+                 .slid = wide->slid,
+                 .flowlabel_hoplimit = htobe32(be32toh(wide->flow_label) << 8 | wide->hop_limit),
+                 .tclass = wide->traffic_class,
+                 .reversible_numpath = PATH_REVERSIBLE | 1,
+                 .pkey = wide->pkey,
+                 .qosclass_sl = htobe16(wide->sl),
+                 .mtu = (uint8_t)(PATH_EXACTLY | mtu),
+                 .rate = PATH_EXACTLY | wide->rate,
+                 .packetlifetime = PATH_EXACTLY | wide->packet_life_time,
+                 .preference = wide->preference}};
+    rdma_destroy_id(conn->id);
+    conn->id = NULL;
+    return cma_route_start(conn);
+}
+
+enum cma_route_status cma_route_advance(struct cma_conn *conn, const struct cma_event *event)
+{
+    const struct dapl_ia *ia = conn->cm->ia;
+    if (event->type == RDMA_CM_EVENT_ROUTE_RESOLVED) {
+        const bool is_too_wide = !conn->narrow_path.flags &&
+                                 ia->settings.ib_mtu != DAPL_AUTOMATIC &&
+                                 cma_route_mtu(conn->id) > (int)ia->device->mtu;
+        return is_too_wide ? cma_route_narrow(conn, ia->device->mtu) : CMA_ROUTE_FOUND;
+    }
+
+    const bool may_retry = event->status == -ETIMEDOUT && conn->retries_left-- > 0;
+    int result = -1;
+    errno = -event->status;
+    if (event->type == RDMA_CM_EVENT_ADDR_RESOLVED)
+        conn->retries_left = (int)ia->settings.route_retries;
+
+    if (event->type == RDMA_CM_EVENT_ADDR_ERROR && may_retry)
+        result = resolve_address(conn, false);
+    else if (event->type == RDMA_CM_EVENT_ADDR_RESOLVED ||
+             (event->type == RDMA_CM_EVENT_ROUTE_ERROR && may_retry))
+        result = resolve_route(conn);
+    return result == 0 ? CMA_ROUTE_PENDING : CMA_ROUTE_FAILED;
+}
