@@ -226,7 +226,9 @@ static uint32_t advance_request(struct dapl_qp *qp)
         case SOFT_DIRECT_WAIT:
             return 0;
         case SOFT_DIRECT_MOVED:
-            soft_bump(&qp->traffic);
+            /* A small one is over at once, so it is no reason to keep the tick going. */
+            if (!qp->armed || request->work.length > SOFT_RING_BEST_MAX)
+                soft_bump(&qp->traffic);
             const uint32_t cost = FRAME_COST + out->offset - before;
             if (out->offset == request->work.length)
                 settle(qp, DAT_DTO_SUCCESS);
