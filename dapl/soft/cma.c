@@ -9,6 +9,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/syscall.h>
@@ -21,7 +22,7 @@ enum { SHARED_MIN = 64 << 10, PAGE = 4096, OFFER_STATES = 4, QUIESCE_SPINS = 200
 #define HELPER_PATIENCE (200 * DAPL_USEC)
 /* The progress thread stays up this long after an offer, since it wakes too late for the first. */
 #define LINGER_TIME (200 * DAPL_USEC)
-/* A dead peer's process id could be reused, but not this soon after we saw it alive. */
+/* A dead peer's thread id could be reused, but not this soon after we saw it alive. */
 #define ALIVE_TIME (20 * DAPL_MSEC)
 
 /* Elsewhere, the stores of one system call may become visible in any order. */
@@ -33,6 +34,11 @@ enum { STORES_KEEP_ORDER = false };
 
 _Static_assert(sizeof(struct iovec) == 2 * sizeof(uintptr_t), "soft_visit holds an iovec");
 
+/*
+ * Copies name the peer's progress thread. Its main thread may have ended, and is likely to be
+ * running: the kernel then fights it for a cache line of its own, which adds an eighth to a small
+ * write.
+ */
 bool soft_shm_probe(struct soft_link *link, const struct soft_greeting *greeting)
 {
     struct soft_shm *shm = soft_shm_of(link);
@@ -40,14 +46,16 @@ bool soft_shm_probe(struct soft_link *link, const struct soft_greeting *greeting
     socklen_t size = sizeof(peer);
     if (!(greeting->flags & SOFT_GREETS_CMA) ||
         getsockopt(link->watch->fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0 ||
-        peer.uid != geteuid() || peer.pid <= 0 || (uint32_t)peer.pid != greeting->pid)
+        peer.uid != geteuid() || peer.pid <= 0 || (uint32_t)peer.pid != greeting->pid ||
+        tgkill(peer.pid, (pid_t)greeting->thread, 0) != 0) /* only asks whose thread it is */
         return false;
     shm->peer = peer.pid;
+    shm->peer_thread = (pid_t)greeting->thread;
 
     uint64_t nonce;
     const struct iovec local = {&nonce, sizeof(nonce)};
     const struct iovec remote = {soft_pointer(greeting->mapping), sizeof(nonce)};
-    return process_vm_readv(peer.pid, &local, 1, &remote, 1, 0) == sizeof(nonce) &&
+    return process_vm_readv(shm->peer_thread, &local, 1, &remote, 1, 0) == sizeof(nonce) &&
            nonce == shm->shared->nonce;
 }
 
@@ -76,7 +84,7 @@ static bool has_hung_up(const struct soft_shm *shm)
 
 static bool is_alive(struct soft_shm *shm)
 {
-    const uint64_t now = dapl_now();
+    const uint64_t now = dapl_now_roughly();
     if (now < shm->alive_until)
         return true;
     if (has_hung_up(shm))
@@ -113,9 +121,10 @@ static bool visit(struct soft_shm *shm, const struct soft_copy *copy, uint32_t o
         atomic_exchange(&visit->visitor, (uint64_t)++shm->serial << 32 | (uint32_t)own_thread_id);
         const bool allowed = atomic_load(copy->permit) == copy->expected && is_alive(shm);
         const long count =
-            allowed ? syscall(copy->to_peer ? SYS_process_vm_writev : SYS_process_vm_readv,
-                              (long)shm->peer, local, 1L + last_apart, &visit->address, 1L, 0L)
-                    : -1;
+            allowed
+                ? syscall(copy->to_peer ? SYS_process_vm_writev : SYS_process_vm_readv,
+                          (long)shm->peer_thread, local, 1L + last_apart, &visit->address, 1L, 0L)
+                : -1;
         soft_release(&visit->visitor, 0);
         /* It may have been spoilt for the sake of some other permit. */
         if (!allowed || count >= 0 || soft_load(&visit->length) == length)

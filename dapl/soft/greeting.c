@@ -50,6 +50,7 @@ bool soft_greeting_send(struct soft_conn *conn, const struct soft_greeting *gree
         copy.flags |= SOFT_GREETS_CMA;
         copy.mapping = soft_shm_mapping(conn->data_link);
         copy.pid = getpid();
+        copy.thread = conn->ia->loop.thread_id;
     }
     struct iovec iov = {&copy, sizeof(copy)};
     struct msghdr message = {.msg_iov = &iov, .msg_iovlen = 1};

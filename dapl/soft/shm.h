@@ -33,7 +33,7 @@ struct soft_shm {
     struct soft_slot burst_head; /* see soft_burst_begin */
 
     struct soft_shared *shared;
-    pid_t peer;
+    pid_t peer, peer_thread;
     bool cma;
     uint32_t serial; /* of grants, offers and visits */
     uint64_t offer_seen, linger_until, alive_until;

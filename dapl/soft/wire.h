@@ -41,7 +41,10 @@ struct soft_greeting {
     uint32_t magic, version; /* these two stay here in every version */
     uint8_t type, flags;
     uint16_t data_size;
-    uint32_t qpn; /* of a datagram endpoint */
+    union {
+        uint32_t qpn;    /* of a datagram endpoint */
+        uint32_t thread; /* with SOFT_GREETS_CMA: the sender's progress thread */
+    };
     uint64_t qualifier;
     uint64_t mapping; /* where the sender has the shared memory */
     uint32_t pid;

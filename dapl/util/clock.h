@@ -10,11 +10,22 @@
 #define DAPL_SEC UINT64_C(1000000000)
 #define DAPL_NEVER UINT64_MAX
 
-static inline uint64_t dapl_now(void)
+static inline uint64_t dapl_read_clock(clockid_t clock)
 {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(clock, &now);
     return (uint64_t)now.tv_sec * DAPL_SEC + (uint64_t)now.tv_nsec;
+}
+
+static inline uint64_t dapl_now(void)
+{
+    return dapl_read_clock(CLOCK_MONOTONIC);
+}
+
+/* Cheaper, and up to 10 ms behind. */
+static inline uint64_t dapl_now_roughly(void)
+{
+    return dapl_read_clock(CLOCK_MONOTONIC_COARSE);
 }
 
 static inline struct timespec dapl_timespec(uint64_t time)

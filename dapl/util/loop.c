@@ -161,6 +161,8 @@ static void *run(void *argument)
     current_loop = loop;
     dapl_lock_decline_favour();
     pthread_setname_np(pthread_self(), "dapl-progress");
+    loop->thread_id = (unsigned)gettid();
+    dapl_futex_wake(&loop->thread_id, 1);
 
     pthread_mutex_lock(loop->mutex);
     for (bool busy = run_tasks(loop); loop->running; busy = run_tasks(loop)) {
@@ -221,6 +223,8 @@ int dapl_loop_start(struct dapl_loop *loop)
     if (error)
         loop->running = false;
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    while (!error && !loop->thread_id)
+        dapl_futex_wait(&loop->thread_id, 0, DAPL_NEVER);
     return error;
 }
 

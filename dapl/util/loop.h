@@ -37,6 +37,7 @@ struct dapl_loop {
     pthread_mutex_t *mutex;
     atomic_int callers; /* other threads that wait for the mutex */
     pthread_t thread;
+    atomic_uint thread_id; /* the kernel's; set once the loop has been started */
     bool running;
     int epoll_fd;
     struct dapl_map watches;

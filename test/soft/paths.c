@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <pthread.h>
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
@@ -115,6 +116,44 @@ TEST(rdma_with_cma_needs_nothing_of_the_target)
     side_stop_other(&side);
     write_and_read_back(&side.end, &local, &remote, 7);
     CHECK(kill(side.other, SIGCONT) == 0);
+    side_meet(&side);
+    side_finish(&side);
+}
+
+static void *go_on_alone(void *copy)
+{
+    struct side *side = copy;
+    side_meet(side);
+    const struct region message = region_make(side->end.node, LARGE, LOCAL_ACCESS);
+    pattern_fill(message.bytes, LARGE, 5);
+    OK(dat_ep_post_send(side->end.ep, 1, LOCAL(message, 0, LARGE), COOKIE(0), 0));
+    expect_done(side->end.requests, 0, DAT_DTO_SEND, LARGE);
+    side_meet(side);
+    kit_tear_down();
+    _exit(EXIT_SUCCESS);
+}
+
+static void end_the_main_thread(struct side *side, const void *plan)
+{
+    (void)plan;
+    static struct side copy;
+    side_connect(side);
+    copy = *side;
+    CHECK(pthread_create(&(pthread_t){0}, NULL, go_on_alone, &copy) == 0);
+    pthread_exit(NULL);
+}
+
+TEST(large_send_arrives_from_a_process_whose_main_thread_has_ended)
+{
+    require_cma();
+    struct side side = side_fork(end_the_main_thread, NULL);
+    side_connect(&side);
+    const struct region inbox = region_make(side.end.node, LARGE, LOCAL_ACCESS);
+    OK(dat_ep_post_recv(side.end.ep, 1, LOCAL(inbox, 0, LARGE), COOKIE(0), 0));
+    AWAIT(shared_memories(side.other) == 0); /* as /proc shows that thread */
+    side_meet(&side);
+    expect_done(side.end.receives, 0, DAT_DTO_RECEIVE, LARGE);
+    expect_pattern(inbox.bytes, LARGE, 5);
     side_meet(&side);
     side_finish(&side);
 }
