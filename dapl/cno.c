@@ -3,6 +3,7 @@
 #include <sys/eventfd.h>
 
 #include "dapl/core.h"
+#include "dapl/util/cancel.h"
 #include "dapl/util/futex.h"
 #include "dapl/util/inject.h"
 
@@ -29,9 +30,8 @@ static void wake(struct dapl_cno *cno, int waiters)
 static void drop_trigger(struct dapl_cno *cno, struct dapl_evd *evd)
 {
     dapl_list_remove(&evd->trigger_link);
-    eventfd_t ignored;
     if (cno->fd >= 0 && dapl_list_is_empty(&cno->triggers))
-        eventfd_read(cno->fd, &ignored);
+        dapl_eventfd_clear(cno->fd);
 }
 
 static DAT_EVD_HANDLE take_trigger(struct dapl_cno *cno)
@@ -49,7 +49,7 @@ void dapl_cno_notify(struct dapl_cno *cno, struct dapl_evd *evd)
     if (!dapl_list_is_linked(&evd->trigger_link)) {
         dapl_list_append(&cno->triggers, &evd->trigger_link);
         if (cno->fd >= 0)
-            eventfd_write(cno->fd, 1);
+            dapl_eventfd_set(cno->fd);
         wake(cno, 1);
     }
     if (cno->agent.proxy_agent_func && !cno->agent_evd) {
@@ -164,8 +164,39 @@ DAT_RETURN dapl_cno_query(DAT_CNO_HANDLE handle, DAT_CNO_PARAM_MASK mask, DAT_CN
     return dapl_ia_leave(cno->object.ia, DAT_SUCCESS);
 }
 
+static void end_wait_and_unlock(struct dapl_cno *cno)
+{
+    const bool is_last_out = --cno->waiters == 0 && cno->destroyed;
+    dapl_unlock(&cno->object.lock);
+    if (is_last_out)
+        dapl_object_recycle(&cno->object, DAPL_KIND_CNO);
+}
+
+static void end_cancelled_wait(void *argument)
+{
+    struct dapl_cno *cno = argument;
+    dapl_lock(&cno->object.lock);
+    wake(cno, 1); /* this thread may have used up another waiter's wake-up */
+    end_wait_and_unlock(cno);
+}
+
+/* False if a signal handler cut it short. */
+static bool sleep_unlocked(struct dapl_cno *cno, uint64_t deadline)
+{
+    const unsigned seen = atomic_load(&cno->futex);
+    bool undisturbed;
+    dapl_unlock(&cno->object.lock);
+    pthread_cleanup_push(end_cancelled_wait, cno);
+    undisturbed = dapl_futex_wait_or_cancel(&cno->futex, seen, deadline);
+    pthread_cleanup_pop(false);
+    dapl_lock(&cno->object.lock);
+    return undisturbed;
+}
+
 DAT_RETURN dapl_cno_wait(DAT_CNO_HANDLE handle, DAT_TIMEOUT timeout, DAT_EVD_HANDLE *evd)
 {
+    if (timeout)
+        pthread_testcancel();
     struct dapl_cno *cno = dapl_object_lock(handle, DAPL_KIND_CNO);
     if (!cno)
         return DAPL_BAD_HANDLE(CNO);
@@ -182,15 +213,9 @@ DAT_RETURN dapl_cno_wait(DAT_CNO_HANDLE handle, DAT_TIMEOUT timeout, DAT_EVD_HAN
             status = undisturbed ? DAT_QUEUE_EMPTY : DAPL_INTERRUPTED;
             break;
         }
-        const unsigned seen = atomic_load(&cno->futex);
-        dapl_unlock(&cno->object.lock);
-        undisturbed = dapl_futex_wait(&cno->futex, seen, deadline);
-        dapl_lock(&cno->object.lock);
+        undisturbed = sleep_unlocked(cno, deadline);
     }
-    const bool is_last_out = --cno->waiters == 0 && cno->destroyed;
-    dapl_unlock(&cno->object.lock);
-    if (is_last_out)
-        dapl_object_recycle(&cno->object, DAPL_KIND_CNO);
+    end_wait_and_unlock(cno);
     return status;
 }
 

@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include "dapl/core.h"
+#include "dapl/util/cancel.h"
 #include "dapl/util/inject.h"
 
 #define COMPLETION_STREAMS (DAT_EVD_DTO_FLAG | DAT_EVD_RMR_BIND_FLAG)
@@ -272,6 +273,7 @@ DAT_RETURN dapl_evd_resize(DAT_EVD_HANDLE handle, DAT_COUNT length)
 
 void dapl_evd_release(struct dapl_evd *evd)
 {
+    DAPL_HOLD_OFF_CANCEL();
     if (evd->wake_fd >= 0)
         close(evd->wake_fd);
     free(evd->ring);

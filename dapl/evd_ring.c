@@ -1,8 +1,8 @@
 /* Putting events on an EVD, and telling whoever waits for them. */
 #include <string.h>
-#include <sys/eventfd.h>
 
 #include "dapl/core.h"
+#include "dapl/util/cancel.h"
 #include "dapl/util/futex.h"
 #include "dapl/util/inject.h"
 #include "dapl/util/log.h"
@@ -37,7 +37,7 @@ bool dapl_evd_reserve(struct dapl_evd *evd, uint32_t needed)
 void dapl_evd_wake(struct dapl_evd *evd)
 {
     if (evd->waiter == DAPL_WAITER_IN_POLL) {
-        eventfd_write(evd->wake_fd, 1);
+        dapl_eventfd_set(evd->wake_fd);
         evd->wake_fd_is_set = true;
     } else if (evd->waiter == DAPL_WAITER_ON_FUTEX) {
         atomic_fetch_add(&evd->wake_futex, 1);

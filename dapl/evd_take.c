@@ -6,6 +6,7 @@
 #include <sys/eventfd.h>
 
 #include "dapl/core.h"
+#include "dapl/util/cancel.h"
 #include "dapl/util/futex.h"
 #include "dapl/util/inject.h"
 
@@ -76,12 +77,39 @@ static void spin(struct dapl_evd *evd, uint64_t deadline)
     }
 }
 
-static DAT_RETURN sleep_on_futex(struct dapl_evd *evd, uint64_t deadline)
+/* If the EVD was destroyed under its waiter, releases it, lock and all, and returns false. */
+static bool end_wait(struct dapl_evd *evd)
+{
+    evd->waiter = DAPL_NO_WAITER;
+    dapl_evd_set_gate(evd);
+    if (!evd->destroyed)
+        return true;
+    dapl_unlock(&evd->object.lock);
+    dapl_evd_release(evd);
+    return false;
+}
+
+static void end_cancelled_wait(void *argument)
+{
+    struct dapl_evd *evd = argument;
+    dapl_lock(&evd->object.lock);
+    if (end_wait(evd))
+        dapl_unlock(&evd->object.lock);
+}
+
+/* On the two descriptors for so long, or if there are none, on the futex until that time. */
+static DAT_RETURN sleep_unlocked(struct dapl_evd *evd, struct pollfd *sources, uint64_t time)
 {
     const unsigned seen = atomic_load(&evd->wake_futex);
-    evd->waiter = DAPL_WAITER_ON_FUTEX;
+    const struct timespec timeout = dapl_timespec(time);
+    bool undisturbed;
+    evd->waiter = sources ? DAPL_WAITER_IN_POLL : DAPL_WAITER_ON_FUTEX;
     dapl_unlock(&evd->object.lock);
-    const bool undisturbed = dapl_futex_wait(&evd->wake_futex, seen, deadline);
+    pthread_cleanup_push(end_cancelled_wait, evd);
+    undisturbed = sources ? ppoll(sources, 2, time == DAPL_NEVER ? NULL : &timeout, NULL) >= 0 ||
+                                errno != EINTR
+                          : dapl_futex_wait_or_cancel(&evd->wake_futex, seen, time);
+    pthread_cleanup_pop(false);
     dapl_lock(&evd->object.lock);
     evd->waiter = DAPL_WAITER_AWAKE;
     return undisturbed ? DAT_SUCCESS : DAPL_INTERRUPTED;
@@ -99,17 +127,10 @@ static DAT_RETURN sleep_on_cq(struct dapl_evd *evd, uint64_t time_left, bool *cq
         return DAT_SUCCESS;
 
     struct pollfd sources[] = {{dapl_tp_cq_fd(evd), POLLIN, 0}, {evd->wake_fd, POLLIN, 0}};
-    const struct timespec timeout = dapl_timespec(time_left);
-    evd->waiter = DAPL_WAITER_IN_POLL;
-    dapl_unlock(&evd->object.lock);
-    const bool interrupted =
-        ppoll(sources, 2, time_left == DAPL_NEVER ? NULL : &timeout, NULL) < 0 && errno == EINTR;
-    dapl_lock(&evd->object.lock);
-    evd->waiter = DAPL_WAITER_AWAKE;
+    const DAT_RETURN status = sleep_unlocked(evd, sources, time_left);
 
     if (evd->wake_fd_is_set) {
-        eventfd_t ignored;
-        eventfd_read(evd->wake_fd, &ignored);
+        dapl_eventfd_clear(evd->wake_fd);
         evd->wake_fd_is_set = false;
     }
     if (sources[0].revents && evd->cq) {
@@ -119,7 +140,7 @@ static DAT_RETURN sleep_on_cq(struct dapl_evd *evd, uint64_t time_left, bool *cq
             dapl_tp_cq_arm(evd, dapl_evd_wants_solicited_only(evd));
         dapl_evd_reap(evd);
     }
-    return interrupted ? DAPL_INTERRUPTED : DAT_SUCCESS;
+    return status;
 }
 
 static DAT_RETURN block(struct dapl_evd *evd, DAT_TIMEOUT timeout)
@@ -140,7 +161,7 @@ static DAT_RETURN block(struct dapl_evd *evd, DAT_TIMEOUT timeout)
             return DAT_TIMEOUT_EXPIRED;
         }
         status = evd->cq && !cq_is_gone ? sleep_on_cq(evd, deadline - now, &cq_is_gone)
-                                        : sleep_on_futex(evd, deadline);
+                                        : sleep_unlocked(evd, NULL, deadline);
     }
     return evd->evicted ? DAPL_BAD_STATE(EVD_UNWAITABLE) : DAT_SUCCESS;
 }
@@ -160,6 +181,8 @@ static DAT_RETURN check_wait(const struct dapl_evd *evd, DAT_COUNT threshold,
 DAT_RETURN dapl_evd_wait(DAT_EVD_HANDLE handle, DAT_TIMEOUT timeout, DAT_COUNT threshold,
                          DAT_EVENT *event, DAT_COUNT *remaining)
 {
+    if (timeout)
+        pthread_testcancel(); /* a short wait, or a lucky one, never sleeps */
     struct dapl_evd *evd = dapl_object_lock(handle, DAPL_KIND_EVD);
     if (!evd)
         return dapl_bad_handle(DAPL_KIND_EVD);
@@ -174,14 +197,8 @@ DAT_RETURN dapl_evd_wait(DAT_EVD_HANDLE handle, DAT_TIMEOUT timeout, DAT_COUNT t
     dapl_evd_reap(evd);
     if (evd->count < evd->threshold)
         status = timeout ? block(evd, timeout) : DAT_TIMEOUT_EXPIRED;
-    evd->waiter = DAPL_NO_WAITER;
-    dapl_evd_set_gate(evd);
-
-    if (evd->destroyed) {
-        dapl_unlock(&evd->object.lock);
-        dapl_evd_release(evd);
+    if (!end_wait(evd))
         return DAPL_ERROR(DAT_ABORT, DAT_NO_SUBTYPE);
-    }
     if (status == DAT_SUCCESS)
         dapl_evd_pop(evd, event);
     *remaining = (DAT_COUNT)evd->count;

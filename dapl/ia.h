@@ -9,6 +9,7 @@
 
 #include "dapl/object.h"
 #include "dapl/util/address.h"
+#include "dapl/util/cancel.h"
 #include "dapl/util/loop.h"
 #include "dapl/util/settings.h"
 
@@ -33,6 +34,7 @@ struct dapl_evd;
 struct dapl_ia {
     struct dapl_object object;
     pthread_mutex_t mutex;
+    int cancel_state; /* that the holder had before */
     struct dapl_loop loop;
     struct dapl_settings settings;
     const char *name;
@@ -65,10 +67,12 @@ struct dapl_ia {
 static inline void dapl_ia_lock(struct dapl_ia *ia)
 {
     dapl_loop_lock(&ia->loop);
+    ia->cancel_state = dapl_cancel_hold_off();
 }
 
 static inline void dapl_ia_unlock(struct dapl_ia *ia)
 {
+    dapl_cancel_restore(&ia->cancel_state);
     pthread_mutex_unlock(&ia->mutex);
 }
 

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "dapl/util/cancel.h"
 #include "dapl/util/log.h"
 #include "dapl/util/settings.h"
 #include "dat/conf.h"
@@ -180,6 +181,7 @@ bool dat_catalog_match(const DAT_PROVIDER_INFO *want, struct dat_entries *matche
 
 DAT_RETURN dat_registry_list_providers(DAT_COUNT room, DAT_COUNT *count, DAT_PROVIDER_INFO *list[])
 {
+    DAPL_HOLD_OFF_CANCEL();
     if (!count)
         return DAT_ERROR(DAT_INVALID_PARAMETER, DAT_INVALID_ARG2);
     pthread_once(&conf.once, read_conf);

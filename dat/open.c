@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "dapl/util/cancel.h"
 #include "dapl/util/log.h"
 #include "dat/handles.h"
 #include "dat/registry.h"
@@ -69,6 +70,7 @@ DAT_RETURN dat_ia_openv(DAT_NAME_PTR name, DAT_COUNT async_length, DAT_EVD_HANDL
                         DAT_IA_HANDLE *ia, DAT_UINT32 major, DAT_UINT32 minor,
                         DAT_BOOLEAN thread_safe)
 {
+    DAPL_HOLD_OFF_CANCEL();
     if (!ia) {
         dapl_open_absent("the pointer for the IA's handle is NULL");
         return DAT_ERROR(DAT_INVALID_PARAMETER, DAT_INVALID_ARG4);
@@ -99,6 +101,7 @@ DAT_RETURN dat_ia_openv(DAT_NAME_PTR name, DAT_COUNT async_length, DAT_EVD_HANDL
 
 DAT_RETURN dat_ia_close(DAT_IA_HANDLE ia, DAT_CLOSE_FLAGS flags)
 {
+    DAPL_HOLD_OFF_CANCEL();
     struct dat_claim claim;
     if (!dat_handle_claim(ia, &claim))
         return DAT_ERROR(DAT_INVALID_HANDLE, DAT_INVALID_HANDLE_IA);
@@ -136,6 +139,7 @@ static struct query *take_query(DAT_HANDLE handle)
 /* The provider gets the name in place of a handle, and the arguments that follow it. */
 static DAT_RETURN open_query(DAT_EXTENDED_OP op, char *name, va_list arguments)
 {
+    DAPL_HOLD_OFF_CANCEL();
     va_list ahead;
     va_copy(ahead, arguments);
     DAT_HANDLE *handle = va_arg(ahead, DAT_HANDLE *);
@@ -167,6 +171,7 @@ static DAT_RETURN open_query(DAT_EXTENDED_OP op, char *name, va_list arguments)
 
 static DAT_RETURN close_query(DAT_HANDLE handle, DAT_EXTENDED_OP op, va_list arguments)
 {
+    DAPL_HOLD_OFF_CANCEL();
     struct query *query = take_query(handle);
     if (!query)
         return DAT_ERROR(DAT_INVALID_HANDLE, DAT_INVALID_HANDLE_IA);

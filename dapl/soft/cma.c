@@ -16,6 +16,7 @@
 #include <unistd.h>
 
 #include "dapl/soft/shm.h"
+#include "dapl/util/cancel.h"
 
 enum { SHARED_MIN = 64 << 10, PAGE = 4096, OFFER_STATES = 4, QUIESCE_SPINS = 2000 };
 
@@ -78,6 +79,7 @@ void soft_cma_grant(struct soft_shm *shm, const struct soft_region *region, uint
 
 static bool has_hung_up(const struct soft_shm *shm)
 {
+    DAPL_HOLD_OFF_CANCEL();
     struct pollfd socket = {.fd = shm->link.watch->fd, .events = POLLRDHUP};
     return poll(&socket, 1, 0) > 0;
 }
@@ -134,6 +136,7 @@ static bool visit(struct soft_shm *shm, const struct soft_copy *copy, uint32_t o
 
 static bool may_be_copying(const struct soft_shm *shm, uint32_t thread)
 {
+    DAPL_HOLD_OFF_CANCEL();
     char text[128];
     snprintf(text, sizeof(text), "/proc/%d/task/%u/stat", (int)shm->peer, thread);
     const int fd = open(text, O_RDONLY | O_CLOEXEC);

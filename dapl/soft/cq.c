@@ -6,6 +6,7 @@
 
 #include "dapl/soft/qp.h"
 #include "dapl/soft/sockets.h"
+#include "dapl/util/cancel.h"
 #include "dapl/util/inject.h"
 
 /* One poll looks at no more QPs than this; the next goes on from there. */
@@ -63,7 +64,7 @@ DAPL_NOINLINE void soft_cq_mail(struct dapl_cq *cq, struct soft_work *work)
     set_alerts(cq, (wakes ? 0 : alerts) | SOFT_CQ_MAIL | (is_relayed ? SOFT_CQ_RELAYED : 0));
     dapl_unlock(&cq->inbox_lock);
     if (unlikely(wakes))
-        eventfd_write(cq->fd, 1);
+        dapl_eventfd_set(cq->fd);
 }
 
 static DAPL_NOINLINE void collect_mail(struct dapl_cq *cq)
@@ -208,6 +209,5 @@ void dapl_tp_cq_arm(struct dapl_evd *evd, bool solicited_only)
 
 void dapl_tp_cq_acknowledge(struct dapl_evd *evd)
 {
-    eventfd_t count;
-    eventfd_read(evd->cq->fd, &count);
+    dapl_eventfd_clear(evd->cq->fd);
 }

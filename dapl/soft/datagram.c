@@ -4,6 +4,7 @@
 
 #include "dapl/soft/qp.h"
 #include "dapl/soft/sockets.h"
+#include "dapl/util/cancel.h"
 #include "dapl/util/inject.h"
 #include "dapl/util/random.h"
 
@@ -76,6 +77,7 @@ static void deliver(struct dapl_qp *qp, const struct packet *packet, uint32_t le
 
 static void port_receive(struct dapl_qp *qp)
 {
+    DAPL_HOLD_OFF_CANCEL();
     const struct port *port = port_of(qp);
     for (int i = 0; i < DATAGRAMS_PER_TURN && qp->state == SOFT_QP_RUNNING; i++) {
         struct packet packet;
@@ -94,6 +96,7 @@ static void port_receive(struct dapl_qp *qp)
 DAPL_NOINLINE void soft_datagram_send(struct dapl_qp *qp, struct soft_work *work,
                                       const struct dapl_request *request)
 {
+    DAPL_HOLD_OFF_CANCEL();
     if (qp->state != SOFT_QP_RUNNING)
         return;
     const struct soft_span span = {work->segments, 0, work->length, DAT_MEM_PRIV_LOCAL_READ_FLAG};

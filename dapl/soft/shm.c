@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include "dapl/util/cancel.h"
 #include "dapl/util/inject.h"
 #include "dapl/util/random.h"
 
@@ -23,6 +24,7 @@ static uint32_t whole_lines(uint32_t size)
 
 static DAPL_NOINLINE void send_byte(const struct soft_shm *shm, char byte)
 {
+    DAPL_HOLD_OFF_CANCEL();
     send(shm->link.watch->fd, &byte, 1, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 

@@ -7,6 +7,8 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "dapl/soft/qp.h"
 #include "dapl/util/inject.h"
@@ -74,7 +76,8 @@ static void count_sent(struct tcp *tcp, size_t count)
     }
 }
 
-/* Returns whether anything went. */
+/* Returns whether anything went. Here and in read_socket, libc's calls would be cancellation
+ * points. */
 static bool send_output(struct tcp *tcp)
 {
     if (!has_output(tcp))
@@ -83,9 +86,10 @@ static bool send_output(struct tcp *tcp)
     *first = (struct iovec){tcp->out + tcp->sent, tcp->staged - tcp->sent};
     const struct msghdr message = {.msg_iov = first,
                                    .msg_iovlen = tcp->pending_end - tcp->first_pending + 1};
-    const int fd = tcp->link.watch->fd, flags = MSG_DONTWAIT | MSG_NOSIGNAL;
-    const ssize_t count = has_pending(tcp) ? sendmsg(fd, &message, flags)
-                                           : send(fd, first->iov_base, first->iov_len, flags);
+    const long fd = tcp->link.watch->fd, flags = MSG_DONTWAIT | MSG_NOSIGNAL;
+    const ssize_t count = has_pending(tcp) ? syscall(SYS_sendmsg, fd, &message, flags)
+                                           : syscall(SYS_sendto, fd, first->iov_base,
+                                                     first->iov_len, flags, NULL, 0L);
     if (count > 0)
         count_sent(tcp, (size_t)count);
     else if (errno != EAGAIN && errno != EINTR)
@@ -188,7 +192,7 @@ static bool consume_buffer(struct dapl_qp *qp, struct tcp *tcp)
 /* Returns whether the socket may hold more. */
 static bool read_socket(struct dapl_qp *qp, struct tcp *tcp)
 {
-    const int fd = tcp->link.watch->fd;
+    const long fd = tcp->link.watch->fd, flags = MSG_DONTWAIT;
     struct soft_pieces pieces;
     const size_t direct = qp->in.left > COPIED_MAX ? soft_inbound_place(qp, &pieces) : 0;
     const size_t buffered = direct ? PEEK_SIZE : BUFFER_SIZE - tcp->filled;
@@ -197,10 +201,10 @@ static bool read_socket(struct dapl_qp *qp, struct tcp *tcp)
         struct iovec iov[SOFT_SEGMENTS_MAX + 1];
         memcpy(iov, pieces.iov, pieces.count * sizeof(*iov));
         iov[pieces.count] = (struct iovec){tcp->in, buffered};
-        count = recvmsg(fd, &(struct msghdr){.msg_iov = iov, .msg_iovlen = pieces.count + 1},
-                        MSG_DONTWAIT);
+        count = syscall(SYS_recvmsg, fd,
+                        &(struct msghdr){.msg_iov = iov, .msg_iovlen = pieces.count + 1}, flags);
     } else {
-        count = recv(fd, tcp->in + tcp->filled, buffered, MSG_DONTWAIT);
+        count = syscall(SYS_recvfrom, fd, tcp->in + tcp->filled, buffered, flags, NULL, NULL);
     }
 
     if (count <= 0) {

@@ -1,4 +1,5 @@
 #include "dapl/util/log.h"
+#include "dapl/util/cancel.h"
 
 #include <errno.h>
 #include <stdarg.h>
@@ -15,6 +16,7 @@ static _Thread_local char open_reason[MESSAGE_MAX];
 /* One write, past stdio, so that the lines of threads and ranks do not mix. */
 static void emit(const char *stamp, const char *text)
 {
+    DAPL_HOLD_OFF_CANCEL();
     const int saved_errno = errno;
     char line[MESSAGE_MAX + 64];
     const int length = snprintf(line, sizeof(line), "dapl[%d]%s: %s\n", (int)getpid(), stamp, text);

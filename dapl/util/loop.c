@@ -7,6 +7,7 @@
 #include <sys/timerfd.h>
 #include <unistd.h>
 
+#include "dapl/util/cancel.h"
 #include "dapl/util/futex.h"
 #include "dapl/util/inject.h"
 
@@ -121,7 +122,7 @@ void dapl_task_defer(struct dapl_loop *loop, struct dapl_task *task)
         dapl_list_append(&loop->tasks, &task->link);
     dapl_unlock(&loop->task_lock);
     if (was_idle && !dapl_loop_is_current(loop))
-        eventfd_write(loop->wakeup.fd, 1);
+        dapl_eventfd_set(loop->wakeup.fd);
 }
 
 void dapl_task_cancel(struct dapl_loop *loop, struct dapl_task *task)
@@ -235,7 +236,7 @@ void dapl_loop_stop(struct dapl_loop *loop)
     loop->running = false;
     pthread_mutex_unlock(loop->mutex);
     if (was_running) {
-        eventfd_write(loop->wakeup.fd, 1);
+        dapl_eventfd_set(loop->wakeup.fd);
         pthread_join(loop->thread, NULL);
     }
 }

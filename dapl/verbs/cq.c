@@ -1,6 +1,7 @@
 /* Completion queues. A work request's id is the address of its shadow. */
 #include <fcntl.h>
 
+#include "dapl/util/cancel.h"
 #include "dapl/util/log.h"
 #include "dapl/verbs/objects.h"
 
@@ -65,11 +66,13 @@ int dapl_tp_cq_fd(const struct dapl_evd *evd)
 
 void dapl_tp_cq_arm(struct dapl_evd *evd, bool solicited_only)
 {
+    DAPL_HOLD_OFF_CANCEL();
     ibv_req_notify_cq(evd->cq->verbs, solicited_only);
 }
 
 void dapl_tp_cq_acknowledge(struct dapl_evd *evd)
 {
+    DAPL_HOLD_OFF_CANCEL();
     struct ibv_cq *cq;
     void *context;
     if (ibv_get_cq_event(evd->cq->channel, &cq, &context) == 0)
