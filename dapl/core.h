@@ -132,7 +132,7 @@ void dapl_ep_init_state(struct dapl_ep *ep);
 /* Returns the state's error if the input is refused. `why` is for the trace, and may be NULL. */
 DAT_RETURN dapl_ep_feed(struct dapl_ep *ep, enum dapl_ep_input input, const char *why);
 DAT_RETURN dapl_ep_would_take(const struct dapl_ep *ep, enum dapl_ep_input input);
-/* Ends FLUSHING now, for a consumer who has been told that the EP is disconnected. */
+/* Catches up with the consumer, who may have seen the first message, or a disconnected EP. */
 void dapl_ep_settle(struct dapl_ep *ep);
 void dapl_ep_open_gates(struct dapl_ep *ep);           /* has the EP's lock too */
 bool dapl_ep_takes_requests(const struct dapl_ep *ep); /* these two need either lock */

@@ -134,6 +134,8 @@ dapl_dto_complete(struct dapl_dto *dto, const struct dapl_outcome *outcome, DAT_
         fill(ep, dto, outcome, event);
     if (!succeeded)
         note_failure(ep, dto, outcome->status);
+    else if (ep->unconfirmed)
+        dapl_ep_signal(ep, DAPL_SIGNAL_DATA);
 
     if (flags & DAPL_DTO_SHARED) {
         event->evd_handle = ep;

@@ -36,6 +36,7 @@ enum dapl_dto_flags {
     DAPL_DTO_LAST = 0x400,       /* a closing EP waits for it */
     DAPL_DTO_SHARED = 0x800,     /* an SRQ's buffer */
     DAPL_DTO_EXTENDED = 0x1000,  /* its event is not a plain DTO completion */
+    DAPL_DTO_FIRST = 0x2000,     /* a connection's first receive, which may beat ESTABLISHED */
 };
 
 /* It begins like the event data of a plain success, so that completing it is one copy. */

@@ -42,7 +42,8 @@ struct dapl_ep {
     struct dapl_srq *srq;
     struct dapl_list srq_link;
     bool datagram;
-    atomic_bool stopped; /* it has no QP, or the core has put that in error */
+    atomic_bool stopped;     /* it has no QP, or the core has put that in error */
+    atomic_bool unconfirmed; /* it is ACCEPTING, so a message would show that it is connected */
 
     enum dapl_ep_state state;
     struct dapl_dial dial;

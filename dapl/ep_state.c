@@ -24,10 +24,12 @@ void dapl_ep_open_gates(struct dapl_ep *ep)
 {
     const bool counts_receives = ep->soft_watermark >= 0 || ep->hard_watermark >= 0;
     dapl_object_set_gate(&ep->object, DAPL_KIND_EP, !ep->stopped && !ep->datagram);
+    ep->unconfirmed = ep->state == DAPL_EP_ACCEPTING;
     ep->requests.room_end = ep->receives.room_end = 0;
     ep->requests.limit = dapl_ep_takes_requests(ep) ? ep->attr.max_request_dtos : 0;
-    ep->receives.limit =
-        dapl_ep_takes_receives(ep) && !counts_receives ? ep->attr.max_recv_dtos : 0;
+    ep->receives.limit = dapl_ep_takes_receives(ep) && !counts_receives && !ep->unconfirmed
+                             ? ep->attr.max_recv_dtos
+                             : 0;
 }
 
 static void start_timer(struct dapl_ep *ep, uint64_t duration)
@@ -161,6 +163,8 @@ DAT_RETURN dapl_ep_feed(struct dapl_ep *ep, enum dapl_ep_input input, const char
 
 void dapl_ep_settle(struct dapl_ep *ep)
 {
+    if (ep->state == DAPL_EP_ACCEPTING)
+        dapl_ep_attend(ep);
     if (ep->state == DAPL_EP_FLUSHING)
         dapl_ep_feed(ep, DAPL_ON_TIMEOUT, "the consumer has moved on");
 }
@@ -177,8 +181,10 @@ void dapl_ep_attend(struct dapl_ep *ep)
     if (signals & DAPL_SIGNAL_SOFT_WATERMARK)
         dapl_async_post(ep->object.ia, DAT_ASYNC_ERROR_PROVIDER_INTERNAL_ERROR, ep,
                         DAT_SRQ_SOFT_HIGH_WATERMARK_EVENT);
-    if ((signals & DAPL_SIGNAL_DATA) && ep->state == DAPL_EP_ACCEPTING)
+    if ((signals & DAPL_SIGNAL_DATA) && ep->state == DAPL_EP_ACCEPTING) {
         dapl_cm_established(ep->dial.conn);
+        take_step(ep, DAPL_ON_ESTABLISHED, "data has arrived");
+    }
     if ((signals & DAPL_SIGNAL_HARD_WATERMARK) && (ep->datagram || ep->state >= DAPL_EP_CONNECTING))
         take_step(ep, DAPL_ON_DTO_FAILED, "it holds more buffers than its hard watermark");
     if ((signals & DAPL_SIGNAL_FAILED) && (ep->datagram || ep->state >= DAPL_EP_CONNECTING))

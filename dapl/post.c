@@ -117,8 +117,12 @@ static DAT_RETURN check(const struct dapl_ep *ep, struct dapl_request *request, 
 
 static uint32_t shadow_flags(const struct dapl_ep *ep, const struct dapl_request *request)
 {
-    if (request->op == DAPL_OP_RECEIVE)
-        return (ep->datagram ? DAPL_DTO_EXTENDED : 0) | (request->flags & DAPL_DTO_QUIET);
+    if (request->op == DAPL_OP_RECEIVE) {
+        const bool is_first =
+            ep->state < DAPL_EP_CONNECTED && !dapl_queue_outstanding(&ep->receives);
+        return (ep->datagram ? DAPL_DTO_EXTENDED : 0) | (is_first ? DAPL_DTO_FIRST : 0) |
+               (request->flags & DAPL_DTO_QUIET);
+    }
     uint32_t flags = request->flags & (DAPL_DTO_SUPPRESSED | DAPL_DTO_QUIET);
     if (request->op > DAPL_OP_RECEIVE)
         flags |= DAPL_DTO_EXTENDED;

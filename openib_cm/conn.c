@@ -317,7 +317,12 @@ void dapl_cm_reject(struct dapl_conn *core, struct dapl_private_data data)
 
 void dapl_cm_established(struct dapl_conn *core)
 {
-    rdma_notify(conn_of(core)->id, IBV_EVENT_COMM_EST);
+    struct cma_conn *conn = conn_of(core);
+    if (conn->phase != CMA_ACCEPTED)
+        return;
+    rdma_notify(conn->id, IBV_EVENT_COMM_EST);
+    conn->phase = CMA_CONNECTED;
+    dapl_count(conn->cm->ia, DCNT_IA_CM_PASSIVE_EST);
 }
 
 void dapl_cm_disconnect(struct dapl_conn *core)

@@ -253,11 +253,16 @@ void ucm_unlisten(struct ucm_engine *engine, uint64_t now, uint64_t qualifier)
     ucm_lobby_wake(engine, qualifier);
 }
 
-void ucm_accept_establish(struct ucm_conn *conn)
+static void establish_silently(struct ucm_conn *conn)
 {
     conn->engine->saw_loss |= conn->retries > 0;
     ucm_conn_enter(conn, conn->datagram ? UCM_OVER : UCM_OPEN);
     ucm_count(conn->engine, conn->datagram ? DCNT_IA_CM_AH_RESOLVED : DCNT_IA_CM_PASSIVE_EST);
+}
+
+void ucm_accept_establish(struct ucm_conn *conn)
+{
+    establish_silently(conn);
     ucm_conn_report(conn, (struct dapl_cm_report){.what = DAPL_ON_ESTABLISHED});
 }
 
@@ -265,10 +270,8 @@ void ucm_data_arrived(struct dapl_conn *core, uint64_t now)
 {
     struct ucm_conn *conn = ucm_conn_of(core);
     conn->engine->now = now;
-    if (conn->state != UCM_REPLIED)
-        return;
-    conn->saw_data = true;
-    ucm_timer_start(conn->engine, &conn->timer, 0);
+    if (conn->state == UCM_REPLIED)
+        establish_silently(conn);
 }
 
 void ucm_on_rtu(const struct ucm_arrival *arrival)

@@ -221,8 +221,6 @@ static void on_timer(struct ucm_engine *engine, struct ucm_timer *timer)
         ucm_accept_join_again(conn);
     else if (conn->state == UCM_REQUESTING)
         retry(conn, engine->timing.retries, DCNT_IA_CM_ERR_REQ_RETRY);
-    else if (conn->state == UCM_REPLIED && conn->saw_data)
-        ucm_accept_establish(conn);
     else if (conn->state == UCM_REPLIED)
         retry(conn, engine->timing.retries, DCNT_IA_CM_ERR_REP_RETRY);
     else

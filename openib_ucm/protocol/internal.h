@@ -52,7 +52,7 @@ struct ucm_conn {
     bool in_window;    /* counts in engine->in_window */
     bool unverified;   /* its peer came from the directory's memory, and has not answered */
     bool acknowledged; /* an MRA went one way or the other */
-    bool accepted, saw_data;
+    bool accepted;
 
     struct dapl_list peer_link;  /* in the peer's list for its state */
     struct dapl_list queue_link; /* unsent, in a lobby or in time-wait */

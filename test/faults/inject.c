@@ -48,6 +48,35 @@ TEST(delay_slows_the_handshake_and_breaks_nothing)
     CHECK(seconds_now() - began >= 2 * 0.05);
 }
 
+static const struct inbox {
+    const char *name;
+    enum { BEFORE_THE_ACCEPT, AFTER_THE_ACCEPT, ON_AN_SRQ } posted;
+} inboxes[] = {
+    {"posted_early", BEFORE_THE_ACCEPT}, {"posted_late", AFTER_THE_ACCEPT}, {"srq", ON_AN_SRQ}};
+
+TEST_EACH(first_message_can_be_answered_though_the_handshake_is_late, inboxes)
+{
+    setenv("DAPL_INJECT", "delay=100", 1);
+    DAT_SRQ_HANDLE srq = row->posted == ON_AN_SRQ ? srq_make(server_node(), 1) : NULL;
+    struct end client = end_make(client_node());
+    struct end server = end_planned(server_node(), (struct end_plan){.srq = srq});
+    if (srq)
+        OK(dat_srq_post_recv(srq, 1, LOCAL(server.memory, 0, SLOT), COOKIE(0)));
+    post_receives(&server, 0, row->posted == BEFORE_THE_ACCEPT);
+    start_connect(&client, listener_of(server.node));
+    OK(dat_cr_accept(next_request(listener_of(server.node)), server.ep, 0, NULL));
+    post_receives(&server, 0, row->posted == AFTER_THE_ACCEPT);
+    expect_established(&client);
+
+    post_sends(&client, 0, 1);
+    expect_received(&server, 0, 1);
+    pass_message(&server, &client, 1);
+    OK(dat_ep_disconnect(server.ep, GRACEFUL));
+    expect_established(&server);
+    expect_end(&server, DISCONNECTED);
+    expect_end(&client, DISCONNECTED);
+}
+
 TEST(dropped_messages_are_made_good)
 {
     open_client_with("seed=1,drop=25");

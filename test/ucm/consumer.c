@@ -122,12 +122,13 @@ static void time_out(struct sim_node *node, void *subject, uint64_t serial)
 static void data_arrives(struct sim_node *node, void *subject, uint64_t unused)
 {
     (void)unused;
-    const struct sim_side *side = subject;
+    struct sim_side *side = subject;
     if (side->state != DAPL_EP_ACCEPTING || side->life != node->life)
         return;
     enter_call(side);
     ucm_data_arrived(side->conn, node->world->now);
     leave_call(side);
+    feed(side, DAPL_ON_ESTABLISHED);
 }
 
 static void establish(struct sim_side *side)

@@ -45,22 +45,25 @@ TEST(cable_loses_dreps_until_the_endpoint_is_long_freed)
     EQUAL(counter(server->ia, DCNT_IA_CM_DREP_TX), counter(server->ia, DCNT_IA_CM_DREQ_RX));
 }
 
-TEST(cable_loses_rtus_while_data_flows_and_the_rep_is_repeated)
+TEST(cable_loses_rtus_until_data_arrives_or_the_rep_is_repeated)
 {
-    struct end requester = end_make(server_node()), acceptor = end_make(client_node());
-    const struct listener *listener = listener_of(acceptor.node);
-    post_receives(&acceptor, 0, 1);
+    struct pair silent = {end_make(server_node()), end_make(client_node())};
+    struct pair talking = {end_make(server_node()), end_make(client_node())};
+    const struct listener *listener = listener_of(client_node());
     LOSE_ON_SERVERS_PORT(RTUS);
-    start_connect(&requester, listener);
-    OK(dat_cr_accept(next_request(listener), acceptor.ep, 0, NULL));
-    expect_established(&requester);
-    post_sends(&requester, 0, 1);
-    expect_sent(&requester, 0, 1);
-    expect_received(&acceptor, 0, 1);
-    EQUAL(counter(acceptor.node->ia, DCNT_IA_CM_RTU_RX), 0);
+    start_connect(&silent.client, listener);
+    OK(dat_cr_accept(next_request(listener), silent.server.ep, 0, NULL));
+    expect_established(&silent.client);
+    start_connect(&talking.client, listener);
+    OK(dat_cr_accept(next_request(listener), talking.server.ep, 0, NULL));
+    expect_established(&talking.client);
+
+    expect_working(&talking.client, &talking.server);
+    expect_established(&talking.server);
+    EQUAL(counter(listener->node->ia, DCNT_IA_CM_RTU_RX), 0);
     mend_cable();
-    expect_established(&acceptor);
-    expect_working(&acceptor, &requester);
+    expect_established(&silent.server);
+    expect_working(&silent.server, &silent.client);
 }
 
 /* The peer's socket still answers, so only the adapter's probe can tell. */
