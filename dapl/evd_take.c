@@ -97,18 +97,25 @@ static void end_cancelled_wait(void *argument)
         dapl_unlock(&evd->object.lock);
 }
 
-/* On the two descriptors for so long, or if there are none, on the futex until that time. */
-static DAT_RETURN sleep_unlocked(struct dapl_evd *evd, struct pollfd *sources, uint64_t time)
+/* False if a signal handler cut it short. */
+static bool poll_until(struct pollfd sources[2], uint64_t deadline)
+{
+    const bool is_timed = deadline != DAPL_NEVER;
+    const uint64_t now = is_timed ? dapl_now() : 0;
+    const struct timespec timeout = dapl_timespec(deadline > now ? deadline - now : 0);
+    return ppoll(sources, 2, is_timed ? &timeout : NULL, NULL) >= 0 || errno != EINTR;
+}
+
+/* On the two descriptors, or if there are none, on the futex. */
+static DAT_RETURN sleep_unlocked(struct dapl_evd *evd, struct pollfd *sources, uint64_t deadline)
 {
     const unsigned seen = atomic_load(&evd->wake_futex);
-    const struct timespec timeout = dapl_timespec(time);
     bool undisturbed;
     evd->waiter = sources ? DAPL_WAITER_IN_POLL : DAPL_WAITER_ON_FUTEX;
     dapl_unlock(&evd->object.lock);
     pthread_cleanup_push(end_cancelled_wait, evd);
-    undisturbed = sources ? ppoll(sources, 2, time == DAPL_NEVER ? NULL : &timeout, NULL) >= 0 ||
-                                errno != EINTR
-                          : dapl_futex_wait_or_cancel(&evd->wake_futex, seen, time);
+    undisturbed = sources ? poll_until(sources, deadline)
+                          : dapl_futex_wait_or_cancel(&evd->wake_futex, seen, deadline);
     pthread_cleanup_pop(false);
     dapl_lock(&evd->object.lock);
     evd->waiter = DAPL_WAITER_AWAKE;
@@ -116,7 +123,7 @@ static DAT_RETURN sleep_unlocked(struct dapl_evd *evd, struct pollfd *sources, u
 }
 
 /* The waiter sleeps on the CQ itself, so that a completion costs one wake-up and not two. */
-static DAT_RETURN sleep_on_cq(struct dapl_evd *evd, uint64_t time_left, bool *cq_is_gone)
+static DAT_RETURN sleep_on_cq(struct dapl_evd *evd, uint64_t deadline, bool *cq_is_gone)
 {
     if (evd->wake_fd < 0 &&
         (evd->wake_fd = DAPL_TRY(-1, eventfd, 0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0)
@@ -127,7 +134,7 @@ static DAT_RETURN sleep_on_cq(struct dapl_evd *evd, uint64_t time_left, bool *cq
         return DAT_SUCCESS;
 
     struct pollfd sources[] = {{dapl_tp_cq_fd(evd), POLLIN, 0}, {evd->wake_fd, POLLIN, 0}};
-    const DAT_RETURN status = sleep_unlocked(evd, sources, time_left);
+    const DAT_RETURN status = sleep_unlocked(evd, sources, deadline);
 
     if (evd->wake_fd_is_set) {
         dapl_eventfd_clear(evd->wake_fd);
@@ -155,12 +162,11 @@ static DAT_RETURN block(struct dapl_evd *evd, DAT_TIMEOUT timeout)
     while (!wait_is_over(evd)) {
         if (status != DAT_SUCCESS)
             return status;
-        const uint64_t now = deadline == DAPL_NEVER ? 0 : dapl_now();
-        if (now >= deadline) {
+        if (deadline != DAPL_NEVER && dapl_now() >= deadline) {
             dapl_evd_reap(evd);
             return DAT_TIMEOUT_EXPIRED;
         }
-        status = evd->cq && !cq_is_gone ? sleep_on_cq(evd, deadline - now, &cq_is_gone)
+        status = evd->cq && !cq_is_gone ? sleep_on_cq(evd, deadline, &cq_is_gone)
                                         : sleep_unlocked(evd, NULL, deadline);
     }
     return evd->evicted ? DAPL_BAD_STATE(EVD_UNWAITABLE) : DAT_SUCCESS;

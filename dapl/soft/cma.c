@@ -36,9 +36,8 @@ enum { STORES_KEEP_ORDER = false };
 _Static_assert(sizeof(struct iovec) == 2 * sizeof(uintptr_t), "soft_visit holds an iovec");
 
 /*
- * Copies name the peer's progress thread. Its main thread may have ended, and is likely to be
- * running: the kernel then fights it for a cache line of its own, which adds an eighth to a small
- * write.
+ * Copies name the peer's progress thread, not its main one. That may have ended, or be running: the
+ * two processors then contend for its kernel record, which adds an eighth to a small write.
  */
 bool soft_shm_probe(struct soft_link *link, const struct soft_greeting *greeting)
 {
