@@ -75,7 +75,7 @@ DAT_RETURN dapl_cm_connect(struct dapl_ep *ep, const union dapl_address *host,
 bool dapl_cm_accept(struct dapl_conn *conn, struct dapl_private_data data);
 /* The consumer's reject. Releases the connection. */
 void dapl_cm_reject(struct dapl_conn *conn, struct dapl_private_data data);
-/* Data has arrived on an accepted connection, so it is established, with no need of a report. */
+/* Data has arrived on an accepted connection, so the core takes it as established. */
 void dapl_cm_established(struct dapl_conn *conn);
 /* Graceful: our requests are done, and the QP goes on receiving. Report CLOSED on the answer. */
 void dapl_cm_disconnect(struct dapl_conn *conn);

@@ -45,6 +45,7 @@ struct cma_conn {
     struct rdma_cm_id *id;
     union dapl_address peer;
     enum cma_phase phase;
+    bool owes_dreq; /* closed gracefully before the RTU came */
     int retries_left;
     struct ibv_path_data narrow_path; /* to use in place of the kernel's route, if it has flags */
     uint8_t reads_in, reads_out;      /* what the peer allows */

@@ -183,6 +183,13 @@ static void on_accept_confirmed(struct cma_conn *conn)
     report(conn, DAPL_ON_ESTABLISHED, NULL);
 }
 
+static void on_rtu(struct cma_conn *conn)
+{
+    on_accept_confirmed(conn);
+    if (conn->owes_dreq)
+        dapl_cm_disconnect(&conn->core);
+}
+
 /* A DREQ gives no reason. If the peer's request did us wrong, our own QP shows it. */
 static bool qp_has_failed(const struct cma_conn *conn)
 {
@@ -242,7 +249,7 @@ void cma_on_conn_event(struct cma_conn *conn, const struct cma_event *event)
         if (conn->phase == CMA_REQUESTED)
             on_reply(conn, event);
         else if (conn->phase == CMA_ACCEPTED)
-            on_accept_confirmed(conn);
+            on_rtu(conn);
     } else if (event->type == RDMA_CM_EVENT_DISCONNECTED) {
         on_disconnected(conn);
     } else if (event->type == RDMA_CM_EVENT_REJECTED || event->type == RDMA_CM_EVENT_UNREACHABLE ||
@@ -315,19 +322,19 @@ void dapl_cm_reject(struct dapl_conn *core, struct dapl_private_data data)
     cma_conn_free(conn);
 }
 
+/*
+ * The kernel is left to wait for the RTU. If a close follows hard on rdma_notify, Linux goes on
+ * repeating the REP, and rdma_destroy_id blocks for that whole minute.
+ */
 void dapl_cm_established(struct dapl_conn *core)
 {
-    struct cma_conn *conn = conn_of(core);
-    if (conn->phase != CMA_ACCEPTED)
-        return;
-    rdma_notify(conn->id, IBV_EVENT_COMM_EST);
-    conn->phase = CMA_CONNECTED;
-    dapl_count(conn->cm->ia, DCNT_IA_CM_PASSIVE_EST);
+    (void)core;
 }
 
 void dapl_cm_disconnect(struct dapl_conn *core)
 {
     struct cma_conn *conn = conn_of(core);
+    conn->owes_dreq = conn->phase == CMA_ACCEPTED;
     if (conn->phase == CMA_CONNECTED &&
         sent(conn, "DREQ", DCNT_IA_CM_DREQ_TX, rdma_disconnect(conn->id)))
         conn->phase = CMA_DISCONNECTING;
