@@ -24,7 +24,7 @@ struct dapl_cm {
         *sentinel; /* bound to our address, to hear of its loss; its context is NULL */
     struct dapl_watch watch;
     struct dapl_timer stall_timer;
-    struct dapl_list orphans; /* released connections that await the answer to a REQ or DREQ */
+    struct dapl_list orphans; /* released connections that await the answer to a REQ, REP or DREQ */
     bool is_iwarp;
 };
 
@@ -50,8 +50,8 @@ struct cma_conn {
     struct ibv_path_data narrow_path; /* to use in place of the kernel's route, if it has flags */
     uint8_t reads_in, reads_out;      /* what the peer allows */
     uint8_t data[CMA_CONNECT_DATA], data_size;
-    uint32_t qp_number;   /* that our REQ named */
-    uint64_t cancel_time; /* before which it is too soon to cancel that REQ */
+    uint32_t qp_number;   /* that our REQ or REP named */
+    uint64_t cancel_time; /* before which it is too soon to cancel that */
     struct dapl_timer cancel_timer;
     struct dapl_list orphan_link;
 };

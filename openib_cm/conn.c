@@ -11,9 +11,9 @@
 #include "openib_cm/cma.h"
 
 /*
- * The REJ that cancels a request is sent once, and a kernel handles messages on several CPUs. If it
- * is handled before its REQ it is lost, and the accept then repeats its REP for 69 s. So a released
- * request that is younger than this lives on, until it is answered or reaches this age.
+ * The REJ that cancels a REQ or a REP is sent once, and a kernel handles messages on several CPUs.
+ * If the REJ is handled first it is lost, and leaves the peer waiting. So a released connection
+ * whose REQ or REP is younger than this lives on, until that is answered or reaches this age.
  */
 #define CANCEL_AGE DAPL_SEC
 
@@ -48,16 +48,29 @@ void cma_conn_free(struct cma_conn *conn)
     free(conn);
 }
 
-static void cancel_request(struct dapl_timer *timer)
+static bool awaits_answer(const struct cma_conn *conn)
+{
+    return conn->phase == CMA_REQUESTED || conn->phase == CMA_ACCEPTED;
+}
+
+static void cancel(struct dapl_timer *timer)
 {
     cma_conn_free(dapl_container_of(timer, struct cma_conn, cancel_timer));
 }
 
-/* A peer refuses, as stale, a QP number that it has from a request that still lives. */
-static void cancel_requests_naming(struct dapl_cm *cm, uint32_t qp_number)
+static void await_answer(struct cma_conn *conn, enum cma_phase phase, uint32_t qp_number)
+{
+    conn->phase = phase;
+    conn->qp_number = qp_number;
+    conn->cancel_time = dapl_now() + CANCEL_AGE;
+    conn->cancel_timer.expired = cancel;
+}
+
+/* A peer refuses, as stale, a QP number that it has from a handshake that still lives. */
+static void cancel_orphans_naming(struct dapl_cm *cm, uint32_t qp_number)
 {
     dapl_list_each (struct cma_conn, orphan, &cm->orphans, orphan_link)
-        if (orphan->phase == CMA_REQUESTED && orphan->qp_number == qp_number)
+        if (awaits_answer(orphan) && orphan->qp_number == qp_number)
             cma_conn_free(orphan);
 }
 
@@ -120,7 +133,6 @@ DAT_RETURN dapl_cm_connect(struct dapl_ep *ep, const union dapl_address *host,
     *conn = (struct cma_conn){.core.ep = ep,
                               .cm = ia->cm,
                               .peer = dapl_address_with_port(host, dapl_qualifier_port(qualifier)),
-                              .cancel_timer.expired = cancel_request,
                               .reads_in = UINT8_MAX,
                               .reads_out = UINT8_MAX,
                               .data_size = (uint8_t)data.size};
@@ -139,12 +151,10 @@ DAT_RETURN dapl_cm_connect(struct dapl_ep *ep, const union dapl_address *host,
 static bool send_request(struct cma_conn *conn)
 {
     struct rdma_conn_param param = parameters(conn, conn->data, conn->data_size);
-    cancel_requests_naming(conn->cm, param.qp_num);
+    cancel_orphans_naming(conn->cm, param.qp_num);
     if (!sent(conn, "REQ", DCNT_IA_CM_REQ_TX, DAPL_TRY(-1, rdma_connect, conn->id, &param)))
         return false;
-    conn->phase = CMA_REQUESTED;
-    conn->qp_number = param.qp_num;
-    conn->cancel_time = dapl_now() + CANCEL_AGE;
+    await_answer(conn, CMA_REQUESTED, param.qp_num);
     return true;
 }
 
@@ -234,12 +244,23 @@ static void on_refusal(struct cma_conn *conn, const struct cma_event *event)
     dapl_conn_report(&conn->core, &refusal);
 }
 
+/* The answer has come, so it is released again, from the phase that this puts it in. */
+static void while_orphaned(struct cma_conn *conn, const struct cma_event *event)
+{
+    if (event->type == RDMA_CM_EVENT_ESTABLISHED)
+        conn->phase = CMA_CONNECTED;
+    else
+        conn->phase = event->type == RDMA_CM_EVENT_DISCONNECTED ? CMA_PEER_DISCONNECTED : CMA_ENDED;
+    dapl_timer_stop(&conn->cm->ia->loop, &conn->cancel_timer);
+    dapl_list_remove(&conn->orphan_link);
+    dapl_cm_release(&conn->core, false);
+}
+
 void cma_on_conn_event(struct cma_conn *conn, const struct cma_event *event)
 {
     trace(conn, "got", rdma_event_str(event->type), event->status);
     if (dapl_list_is_linked(&conn->orphan_link)) {
-        conn->phase = conn->phase == CMA_REQUESTED ? CMA_ENDED : CMA_PEER_DISCONNECTED;
-        dapl_cm_release(&conn->core, false);
+        while_orphaned(conn, event);
     } else if (conn->phase == CMA_OFFERED || conn->phase == CMA_ENDED) {
         conn->phase = CMA_ENDED;
     } else if (conn->phase == CMA_RESOLVING) {
@@ -305,9 +326,11 @@ bool dapl_cm_accept(struct dapl_conn *core, struct dapl_private_data data)
     struct rdma_conn_param param = parameters(conn, data.bytes, data.size);
     if (conn->phase != CMA_OFFERED || !connect_qp(conn))
         return false;
-    cancel_requests_naming(conn->cm, param.qp_num);
-    conn->phase = CMA_ACCEPTED;
-    return sent(conn, "REP", DCNT_IA_CM_REP_TX, DAPL_TRY(-1, rdma_accept, conn->id, &param));
+    cancel_orphans_naming(conn->cm, param.qp_num);
+    if (!sent(conn, "REP", DCNT_IA_CM_REP_TX, DAPL_TRY(-1, rdma_accept, conn->id, &param)))
+        return false;
+    await_answer(conn, CMA_ACCEPTED, param.qp_num);
+    return true;
 }
 
 void dapl_cm_reject(struct dapl_conn *core, struct dapl_private_data data)
@@ -349,7 +372,7 @@ void dapl_cm_release(struct dapl_conn *core, bool broken)
     if (conn->phase == CMA_PEER_DISCONNECTED)
         sent(conn, "DREP, if one was owed", DCNT_IA_CM_DREP_TX, rdma_disconnect(conn->id));
     core->ep = NULL;
-    const bool is_too_young = conn->phase == CMA_REQUESTED && dapl_now() < conn->cancel_time;
+    const bool is_too_young = awaits_answer(conn) && dapl_now() < conn->cancel_time;
     if (conn->cm->ia->failed || !(is_too_young || conn->phase == CMA_DISCONNECTING)) {
         cma_conn_free(conn);
         return;

@@ -325,13 +325,14 @@ TEST_EACH(while_connecting, abandons)
     }
 }
 
-/* A cancellation on the heels of its request may be handled first, and then cancel nothing. */
+/* A cancellation on the heels of its message may be handled first, and then cancel nothing. */
+enum { HASTY_ATTEMPTS = 100 };
+
 TEST(just_as_the_request_leaves_ends_the_accept_too)
 {
-    enum { ATTEMPTS = 100 };
     struct pair model = pair_make();
     struct listener *listener = listener_of(model.server.node);
-    for (int i = 0; i < ATTEMPTS; i++) {
+    for (int i = 0; i < HASTY_ATTEMPTS; i++) {
         const uint64_t before = counter(model.client.node->ia, DCNT_IA_CM_REQ_TX);
         start_connect(&model.client, listener);
         while (counter(model.client.node->ia, DCNT_IA_CM_REQ_TX) == before)
@@ -345,6 +346,21 @@ TEST(just_as_the_request_leaves_ends_the_accept_too)
         OK(dat_cr_accept(ARRIVAL(event).cr_handle, model.server.ep, 0, NULL));
         expect_end(&model.server, DAT_CONNECTION_EVENT_ACCEPT_COMPLETION_ERROR);
         OK(dat_ep_reset(model.server.ep));
+    }
+}
+
+TEST(just_as_the_accept_leaves_ends_the_request_too)
+{
+    struct pair p = pair_make();
+    struct listener *listener = listener_of(p.server.node);
+    for (int i = 0; i < HASTY_ATTEMPTS; i++) {
+        start_connect(&p.client, listener);
+        OK(dat_cr_accept(next_request(listener), p.server.ep, 0, NULL));
+        OK(dat_ep_disconnect(p.server.ep, ABRUPT));
+        EQUAL(expect_any_end(&p.server), DISCONNECTED);
+        CHECK(expect_any_end(&p.client) != DAT_CONNECTION_EVENT_PEER_REJECTED);
+        OK(dat_ep_reset(p.client.ep));
+        OK(dat_ep_reset(p.server.ep));
     }
 }
 
