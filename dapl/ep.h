@@ -43,7 +43,7 @@ struct dapl_ep {
     struct dapl_list srq_link;
     bool datagram;
     atomic_bool stopped;     /* it has no QP, or the core has put that in error */
-    atomic_bool unconfirmed; /* it is ACCEPTING, so a message would show that it is connected */
+    atomic_bool unconfirmed; /* it is ACCEPTING: for completions, which cannot read the state */
 
     enum dapl_ep_state state;
     struct dapl_dial dial;

@@ -76,8 +76,10 @@ static void count_sent(struct tcp *tcp, size_t count)
     }
 }
 
-/* Returns whether anything went. Here and in read_socket, libc's calls would be cancellation
- * points. */
+/*
+ * Returns whether anything went. Here and in read_socket, bare system calls avoid libc's
+ * cancellation points without the cost of DAPL_HOLD_OFF_CANCEL on every poll.
+ */
 static bool send_output(struct tcp *tcp)
 {
     if (!has_output(tcp))

@@ -1,5 +1,4 @@
 #include "dapl/util/log.h"
-#include "dapl/util/cancel.h"
 
 #include <errno.h>
 #include <stdarg.h>
@@ -7,6 +6,8 @@
 #include <stdio.h>
 #include <time.h>
 #include <unistd.h>
+
+#include "dapl/util/cancel.h"
 
 enum { MESSAGE_MAX = 640, REMEMBERED_MESSAGES = 256 };
 
