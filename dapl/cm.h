@@ -111,7 +111,7 @@ struct dapl_cm_report {
     enum dapl_ep_input what;
     struct dapl_private_data data; /* for the requester, with ESTABLISHED or REJECTED */
     bool no_listener; /* with REFUSED and an untouched QP: the core tries again for a while */
-    const char *why;  /* for the trace; may be NULL */
+    const char *why;  /* for the trace; a constant string, or NULL */
     /* With ESTABLISHED on a datagram EP. The core frees the handle with dapl_tp_ah_free. */
     struct dapl_ah *ah;
     uint32_t remote_qpn;

@@ -139,6 +139,10 @@ bool dapl_ep_takes_requests(const struct dapl_ep *ep); /* these two need either 
 bool dapl_ep_takes_receives(const struct dapl_ep *ep);
 void dapl_ep_attend(struct dapl_ep *ep); /* acts on its signals */
 
+/* ep_hold.c. True if the report must not be fed: it will be later, or an earlier one will. */
+bool dapl_ep_hold_end(struct dapl_ep *ep, const struct dapl_cm_report *report);
+void dapl_ep_forget_held_end(struct dapl_ep *ep);
+
 /* ep_connect.c */
 bool dapl_private_data_fits(struct dapl_private_data data, int limit);
 void dapl_private_data_copy(struct dapl_private_copy *copy, struct dapl_private_data data);

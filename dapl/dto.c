@@ -100,10 +100,12 @@ static DAPL_COLD void note_failure(struct dapl_ep *ep, const struct dapl_dto *dt
                    "%s ep %" PRIu64 ": a %s of %" PRIu32 " bytes failed with DTO status %d",
                    ep->object.ia->name, ep->number,
                    dto->op == DAPL_OP_RECEIVE ? "receive" : "request", dto->length, status);
+    /* A peer that has closed is silent through no fault. */
+    const bool is_blameless =
+        status == DAT_DTO_ERR_FLUSHED || (status == DAT_DTO_ERR_TRANSPORT && ep->held_end.is_held);
     /* Once the core has stopped the QP, failures are what it expects. */
     if (!ep->stopped)
-        dapl_ep_signal(ep,
-                       status == DAT_DTO_ERR_FLUSHED ? DAPL_SIGNAL_FLUSHED : DAPL_SIGNAL_FAILED);
+        dapl_ep_signal(ep, is_blameless ? DAPL_SIGNAL_FLUSHED : DAPL_SIGNAL_FAILED);
 }
 
 bool dapl_dto_follows_loss(const struct dapl_dto *dto)

@@ -29,6 +29,15 @@ struct dapl_dial {
     uint64_t retry_pause, retry_until, deadline;
 };
 
+/* The connection manager's report of the end, while ep_hold.c holds it back. */
+struct dapl_held_end {
+    atomic_bool is_held; /* completions read it, under their EVD's lock alone */
+    enum dapl_ep_input what;
+    const char *why;
+    struct dapl_timer timer;
+    uint64_t requests_end, pause, deadline;
+};
+
 struct dapl_ep {
     struct dapl_object object;
     struct dapl_qp *qp; /* the transport's own */
@@ -47,6 +56,7 @@ struct dapl_ep {
 
     enum dapl_ep_state state;
     struct dapl_dial dial;
+    struct dapl_held_end held_end;
     DAT_EVENT_NUMBER cause;
     struct dapl_timer timer;
     uint64_t number; /* names it in the trace */

@@ -55,7 +55,8 @@ static void deliver(struct dapl_dial *dial, const struct dapl_cm_report *report)
         dapl_ep_collect(ep);
         dapl_ep_attend(ep);
     }
-    dapl_ep_feed(ep, report->what, report->why);
+    if (!dapl_ep_hold_end(ep, report))
+        dapl_ep_feed(ep, report->what, report->why);
 }
 
 static void redial(struct dapl_timer *timer)

@@ -50,6 +50,7 @@ static void post_connection_event(struct dapl_ep *ep, DAT_EVENT_NUMBER number)
 static void begin_flush(struct dapl_ep *ep, DAT_EVENT_NUMBER cause)
 {
     ep->cause = cause;
+    dapl_ep_forget_held_end(ep);
     /* Whether a suppressed request succeeded shows only in how the device flushes the queue. */
     if (dapl_ep_has_unreported_requests(ep) && !ep->datagram)
         dapl_ep_await_requests(ep);

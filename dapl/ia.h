@@ -25,6 +25,7 @@ struct dapl_abilities {
     bool atomics, immediate_data, datagrams;
     bool pz_windows, ep_windows;
     bool reads_need_remote_write; /* as on iWARP */
+    bool end_overtakes_acks;      /* the CM's messages do not keep their place among the data */
     bool skips_completions; /* honours DAPL_DTO_UNREPORTED; otherwise the core never sets it */
     uint64_t wait_spin;     /* ns for which dat_evd_wait polls before it sleeps */
 };

@@ -38,6 +38,7 @@ void dapl_verbs_derive_limits(struct dapl_ia *ia, bool is_iwarp)
     can->ep_windows =
         has->max_mw > 0 &&
         (has->device_cap_flags & (IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B));
+    can->end_overtakes_acks = !is_iwarp;
     can->skips_completions = true;
 
     DAT_IA_ATTR *attr = &ia->attr;

@@ -96,6 +96,21 @@ TEST_EACH(straight_after_sending_loses_nothing_that_completed, closes)
         expect_pattern(slot(to, i), SLOT, i);
 }
 
+TEST(graceful_straight_after_receiving_lets_that_send_succeed)
+{
+    setenv("DAPL_LAST_ACK_WAIT_MS", "600000", 1);
+    struct pair p = pair_make();
+    for (int round = 0; round < 32; round++) {
+        reconnect(&p);
+        post_receives(&p.client, round, 1);
+        post_sends(&p.server, round, 1);
+        expect_received(&p.client, round, 1);
+        OK(dat_ep_disconnect(p.client.ep, GRACEFUL));
+        expect_sent(&p.server, round, 1);
+        expect_both_end(&p);
+    }
+}
+
 static const struct queued {
     const char *name;
     bool writes;

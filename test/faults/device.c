@@ -166,6 +166,59 @@ TEST_EACH(mtu_is_narrowed, narrowings)
     expect_pattern(client.memory.bytes + half, half, 1);
 }
 
+/* The acknowledgements of the client's port, RC opcode 0x11, leave long after its DREQ. */
+static struct pair pair_with_late_acks(void)
+{
+    setenv("DAPL_LAST_ACK_WAIT_MS", "600000", 1);
+    struct victim victim = {0};
+    find_interface(&victim);
+    run("tc qdisc del dev %s root 2>/dev/null; tc qdisc add dev %s root handle 1: prio bands 4",
+        victim.interface, victim.interface);
+    run("tc qdisc add dev %s parent 1:4 netem delay 300ms", victim.interface);
+    run("tc filter add dev %s parent 1: protocol ip u32 match u8 0x11 0xff at 28 flowid 1:4",
+        victim.interface);
+    return pair_connected();
+}
+
+static const struct overtaking {
+    const char *name;
+    DAT_CLOSE_FLAGS how;
+    bool sender_closes_too;
+} overtakings[] = {{"graceful", GRACEFUL, false},
+                   {"abrupt", ABRUPT, false},
+                   {"abrupt_while_the_sender_drains", ABRUPT, true}};
+
+TEST_EACH(close_overtakes_the_ack_of_a_send, overtakings)
+{
+    struct pair p = pair_with_late_acks();
+    post_receives(&p.client, 0, 2);
+    post_sends(&p.server, 0, 2);
+    if (row->sender_closes_too)
+        OK(dat_ep_disconnect(p.server.ep, GRACEFUL));
+    /* Only the first is sure of its ack: an abrupt close may stop the adapter short of the last. */
+    expect_received(&p.client, 0, 2);
+    OK(dat_ep_disconnect(p.client.ep, row->how));
+    expect_sent(&p.server, 0, 1);
+    OK(dat_ep_disconnect(p.server.ep, ABRUPT));
+    expect_end(&p.server, DISCONNECTED);
+    expect_end(&p.client, DISCONNECTED);
+}
+
+TEST(close_overtakes_the_refusal_of_a_write)
+{
+    struct pair p = pair_with_late_acks();
+    DAT_RMR_TRIPLET target = remote_part(&p.client.memory, 0, SLOT);
+    target.rmr_context ^= 0x55;
+    post_receives(&p.client, 0, 1);
+    OK(dat_ep_post_rdma_write(p.server.ep, 1, LOCAL(p.server.memory, 0, SLOT), COOKIE(0), &target,
+                              0));
+    CHECK(DTO(next_event(p.client.receives)).status != DAT_DTO_SUCCESS);
+    OK(dat_ep_disconnect(p.client.ep, ABRUPT));
+    expect_completion(p.server.requests, 0, DAT_DTO_ERR_REMOTE_ACCESS);
+    expect_end(&p.server, BROKEN);
+    expect_any_end(&p.client);
+}
+
 TEST(address_is_taken_away)
 {
     struct victim victim = victim_make();

@@ -163,6 +163,61 @@ START_TEST(a_close_that_is_never_answered_ends_at_its_timeout)
 }
 END_TEST
 
+static void overtake_a_send(enum dapl_ep_input report, const char *wait_ms)
+{
+    setenv("DAPL_LAST_ACK_WAIT_MS", wait_ms, 1);
+    setenv("DAPL_CLOSE_TIMEOUT_MS", "600000", 1);
+    connect_ep();
+    ((struct dapl_object *)ep)->ia->can.end_overtakes_acks = true;
+    post_send(1, 0);
+    script_report(ep, report);
+}
+
+static const struct {
+    enum dapl_ep_input report;
+    DAT_DTO_COMPLETION_STATUS status;
+    DAT_EVENT_NUMBER cause;
+} late_completions[] = {
+    {DAPL_ON_PEER_CLOSE, DAT_DTO_SUCCESS, DAT_CONNECTION_EVENT_DISCONNECTED},
+    {DAPL_ON_PEER_ABORT, DAT_DTO_SUCCESS, DAT_CONNECTION_EVENT_DISCONNECTED},
+    {DAPL_ON_BROKEN, DAT_DTO_SUCCESS, DAT_CONNECTION_EVENT_BROKEN},
+    {DAPL_ON_PEER_CLOSE, DAT_DTO_ERR_REMOTE_ACCESS, DAT_CONNECTION_EVENT_BROKEN},
+    {DAPL_ON_PEER_ABORT, DAT_DTO_ERR_TRANSPORT, DAT_CONNECTION_EVENT_DISCONNECTED},
+};
+
+START_TEST(the_peers_end_waits_for_a_completion_that_it_overtook)
+{
+    overtake_a_send(late_completions[_i].report, "600000");
+    script_report(ep, DAPL_ON_BROKEN); /* the first cause still wins */
+    ck_assert_int_eq(script.errors, 0);
+    script_complete(script.requests[0], late_completions[_i].status);
+    expect_end(late_completions[_i].cause);
+    expect_completion(1, late_completions[_i].status);
+    expect_nothing_more();
+}
+END_TEST
+
+START_TEST(a_request_that_is_never_acknowledged_does_not_keep_it_waiting)
+{
+    overtake_a_send(DAPL_ON_PEER_CLOSE, "50");
+    if (_i)
+        OK(dat_ep_disconnect(ep, DAT_CLOSE_GRACEFUL_FLAG));
+    expect_end(DAT_CONNECTION_EVENT_DISCONNECTED);
+    expect_completion(1, DAT_DTO_ERR_FLUSHED);
+    expect_nothing_more();
+}
+END_TEST
+
+START_TEST(an_abrupt_close_does_not_wait_with_it)
+{
+    overtake_a_send(DAPL_ON_PEER_CLOSE, "600000");
+    OK(dat_ep_disconnect(ep, DAT_CLOSE_ABRUPT_FLAG));
+    expect_end(DAT_CONNECTION_EVENT_DISCONNECTED);
+    expect_completion(1, DAT_DTO_ERR_FLUSHED);
+    expect_nothing_more();
+}
+END_TEST
+
 START_TEST(a_probe_takes_no_slot_of_the_consumers_and_its_failure_breaks)
 {
     connect_ep();
@@ -193,5 +248,9 @@ void add_teardown_tests(Suite *suite)
     ADD(a_suppressed_request_that_succeeded_is_not_reported_as_flushed);
     ADD(a_device_that_never_flushes_cannot_hold_up_the_close);
     ADD(a_close_that_is_never_answered_ends_at_its_timeout);
+    ADD_LOOP(the_peers_end_waits_for_a_completion_that_it_overtook,
+             DAPL_COUNT_OF(late_completions));
+    ADD_LOOP(a_request_that_is_never_acknowledged_does_not_keep_it_waiting, 2);
+    ADD(an_abrupt_close_does_not_wait_with_it);
     ADD(a_probe_takes_no_slot_of_the_consumers_and_its_failure_breaks);
 }
