@@ -36,6 +36,6 @@ link_program = $(call say,LD)$(link) -Wl,-rpath,'$$ORIGIN/../lib' $(1)
 link_test = $(call link_program,$(1) $$(pkg-config --libs check))
 
 LIBDAT := $(BUILD)/lib/libdat2.so.2
-TEST_RUNNER := $(call objects,test/support/runner.c)
+TEST_RUNNER := $(call objects,test/support/runner.c test/support/stderr.c)
 
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

@@ -1,6 +1,7 @@
 #include <errno.h>
 #include <string.h>
 
+#include "dapl/util/log.h"
 #include "openib_cm/cma.h"
 
 /* Reasons in an InfiniBand REJ. */
@@ -20,12 +21,20 @@ struct cma_mtu_reject cma_mtu_reject(int mtu)
 
 int cma_mtu_wanted(const struct cma_event *event)
 {
-    const struct cma_mtu_reject ours =
-        cma_mtu_reject(event->data[offsetof(struct cma_mtu_reject, mtu)]);
-    const bool is_ours = event->type == RDMA_CM_EVENT_REJECTED && event->status == REJ_CONSUMER &&
-                         event->data_size >= sizeof(ours) &&
-                         memcmp(event->data, &ours, sizeof(ours)) == 0;
-    return is_ours && ours.mtu <= IBV_MTU_4096 ? ours.mtu : 0;
+    const struct cma_mtu_reject ours = cma_mtu_reject(0);
+    struct cma_mtu_reject theirs;
+    if (event->type != RDMA_CM_EVENT_REJECTED || event->status != REJ_CONSUMER ||
+        event->data_size < sizeof(theirs) ||
+        memcmp(event->data, &ours, offsetof(struct cma_mtu_reject, version)) != 0)
+        return 0;
+    memcpy(&theirs, event->data, sizeof(theirs));
+    if (theirs.version != ours.version) {
+        dapl_error("rdma_cm: a peer asks for a smaller MTU in another version of the protocol than "
+                   "this library's %d; install the same libdaplofa.so.2 on both sides",
+                   ours.version);
+        return 0;
+    }
+    return theirs.mtu <= IBV_MTU_4096 ? theirs.mtu : 0;
 }
 
 struct dapl_cm_report cma_explain_refusal(const struct cma_event *event, bool is_iwarp)

@@ -92,6 +92,10 @@ void ucm_drop(struct ucm_engine *engine, const char *what, const char *flaw)
 {
     ucm_count(engine, DCNT_IA_CM_ERR_UNEXPECTED);
     dapl_trace(DAPL_LOG_CM, "ucm: dropped a %s %s", what, flaw);
+    if (flaw == ucm_other_version)
+        dapl_error("ucm: a peer speaks another version of the protocol than this library's %d; "
+                   "install the same libdaploucm.so.2 on both sides",
+                   UCM_VERSION);
 }
 
 /* Each counter of arrivals follows the one of departures. */

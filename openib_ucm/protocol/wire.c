@@ -4,7 +4,8 @@
 
 #include "dapl/util/random.h"
 
-enum { MAGIC = 0xda, HEADER_SIZE = 40, QP_SIZE = 12, MAX_24_BITS = 0xffffff, LARGEST_MTU = 5 };
+enum { PREAMBLE_SIZE = 2, HEADER_SIZE = 40, QP_SIZE = 12 };
+enum { MAGIC = 0xda, MAX_24_BITS = 0xffffff, LARGEST_MTU = 5 };
 enum { FLAG_FROM_REQUESTER = 0x1, FLAG_DATAGRAM = 0x2, FLAG_WANTS_DREP = 0x4, FLAG_GLOBAL = 0x1 };
 
 static const struct {
@@ -90,15 +91,18 @@ size_t ucm_message_encode(const struct ucm_message *message, uint8_t bytes[UCM_M
     return (size_t)(at - bytes);
 }
 
+const char ucm_other_version[] = "of an unknown version";
+
+/* The version is judged before the size, which another version may change. */
 static const char *take_preamble(const uint8_t **cursor, size_t size, size_t least, size_t most)
 {
+    if (size < PREAMBLE_SIZE || take(cursor, 1) != MAGIC)
+        return "not of this protocol";
+    if (take(cursor, 1) != UCM_VERSION)
+        return ucm_other_version;
     if (size < least)
         return "too short";
-    if (size > most)
-        return "too long";
-    if (take(cursor, 1) != MAGIC)
-        return "not of this protocol";
-    return take(cursor, 1) == UCM_VERSION ? NULL : "of an unknown version";
+    return size > most ? "too long" : NULL;
 }
 
 static bool take_qp(const uint8_t **cursor, struct ucm_qp *qp)

@@ -108,6 +108,7 @@ size_t ucm_message_encode(const struct ucm_message *message, uint8_t bytes[UCM_M
 const char *ucm_message_decode(struct ucm_message *message, const uint8_t *bytes, size_t size);
 void ucm_lookup_encode(const struct ucm_lookup *lookup, uint8_t bytes[UCM_LOOKUP_SIZE]);
 const char *ucm_lookup_decode(struct ucm_lookup *lookup, const uint8_t *bytes, size_t size);
+extern const char ucm_other_version[]; /* the one flaw that a user can cure */
 
 const char *ucm_type_name(enum ucm_type type);
 const char *ucm_reason_name(enum ucm_reason reason);

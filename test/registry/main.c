@@ -30,16 +30,7 @@ void use_conf(const char *text)
     snprintf(path, sizeof(path), "/proc/self/fd/%d", file);
     setenv("DAT_OVERRIDE", path, 1);
     unsetenv("DAPL_DBG_TYPE");
-    ck_assert_int_ge(dup2(memfd_create("stderr", 0), STDERR_FILENO), 0);
-}
-
-const char *stderr_text(void)
-{
-    static char text[16384];
-    ssize_t length = pread(STDERR_FILENO, text, sizeof(text) - 1, 0);
-    ck_assert_int_ge(length, 0);
-    text[length] = '\0';
-    return text;
+    divert_stderr();
 }
 
 struct fake_record *fake(void)

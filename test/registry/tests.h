@@ -4,6 +4,7 @@
 
 #include "test/registry/fake_provider.h"
 #include "test/support/runner.h"
+#include "test/support/stderr.h"
 
 #define COUNT_OF(array) ((int)(sizeof(array) / sizeof(*(array))))
 #define NOT_FOUND DAT_ERROR(DAT_PROVIDER_NOT_FOUND, DAT_NAME_NOT_REGISTERED)
@@ -13,7 +14,6 @@
 
 /* Also diverts stderr, which stderr_text returns. */
 void use_conf(const char *text);
-const char *stderr_text(void);
 
 const char *beside_program(const char *name);
 struct fake_record *fake(void);

@@ -1,6 +1,7 @@
 /* Chosen stories, in the simulator. Its invariants hold throughout, and its time is not real. */
 #include <string.h>
 
+#include "test/support/stderr.h"
 #include "test/ucm/scenario.h"
 #include "test/ucm/unit.h"
 
@@ -348,6 +349,37 @@ START_TEST(bad_datagrams_are_counted_and_dropped)
     sim_finish(&world);
 }
 
+static void hear_another_version(bool as_lookup, size_t size)
+{
+    begin(2, 2);
+    uint8_t bytes[UCM_MESSAGE_MAX + 1] = {0};
+    ucm_lookup_encode(&(struct ucm_lookup){.type = UCM_WHO_LISTENS}, bytes);
+    divert_stderr();
+    sim_deliver(server, client, bytes, size);
+    ck_assert_str_eq(stderr_text(), "");
+
+    bytes[1] = UCM_VERSION + 1;
+    for (int i = 0; i < 2; i++)
+        if (as_lookup)
+            sim_deliver_lookup(server, client, bytes, size);
+        else
+            sim_deliver(server, client, bytes, size);
+    const char *message = strstr(stderr_text(), "another version");
+    ck_assert(message && !strstr(message + 1, "another version"));
+    ck_assert_int_eq(server->counters[DCNT_IA_CM_ERR_UNEXPECTED], 3);
+    sim_finish(&world);
+}
+
+START_TEST(a_shorter_look_up_of_another_version_is_reported_once)
+{
+    hear_another_version(true, 2);
+}
+
+START_TEST(a_longer_message_of_another_version_is_reported_once)
+{
+    hear_another_version(false, UCM_MESSAGE_MAX + 1);
+}
+
 static size_t flood(struct ucm_message request, unsigned count)
 {
     for (unsigned i = 0; i < count; i++) {
@@ -429,6 +461,8 @@ void add_protocol_tests(Suite *suite)
     add_test(suite, keep_alives_are_capped_however_many_peers_there_are);
     add_test(suite, keep_alives_do_not_grow_with_the_connections_to_one_peer);
     add_test(suite, bad_datagrams_are_counted_and_dropped);
+    add_test(suite, a_shorter_look_up_of_another_version_is_reported_once);
+    add_test(suite, a_longer_message_of_another_version_is_reported_once);
     add_test(suite, a_flood_of_requests_takes_bounded_memory);
     add_test(suite, a_storm_of_4096_ranks_costs_four_times_one_of_1024);
     add_test(suite, upstreams_settings_set_the_retries);

@@ -4,6 +4,7 @@
 
 #include "dapl/verbs/objects.h"
 #include "openib_cm/cma.h"
+#include "test/support/stderr.h"
 #include "test/unit/cases.h"
 
 static struct dapl_device device;
@@ -106,7 +107,10 @@ START_TEST(only_a_whole_reject_of_our_version_asks_for_a_smaller_mtu)
     for (size_t i = 0; i < sizeof(data); i++) {
         struct cma_event spoiled = whole;
         spoiled.data[i] ^= 0x40;
+        divert_stderr();
         ck_assert_int_eq(cma_mtu_wanted(&spoiled), 0);
+        ck_assert_int_eq(strstr(stderr_text(), "another version") != NULL,
+                         i == offsetof(struct cma_mtu_reject, version));
     }
     whole.data_size--;
     ck_assert_int_eq(cma_mtu_wanted(&whole), 0);
