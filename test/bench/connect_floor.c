@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "test/common/program.h"
+#include "test/programs/common/program.h"
 
 static struct ibv_pd *pd;
 static struct ibv_cq *cq;

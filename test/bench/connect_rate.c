@@ -14,7 +14,7 @@
 #include <unistd.h>
 
 #include "test/bench/connect_floor.h"
-#include "test/common/adapter.h"
+#include "test/programs/common/adapter.h"
 
 enum { CONNECTIONS = 32, MOST_ROUNDS = 99, FIRST_QUALIFIER = 20000, PATIENCE_US = 30000000 };
 enum phase { CONNECT, CLOSE, CONNECT_BURST, CLOSE_BURST, PHASES };

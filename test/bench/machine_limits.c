@@ -16,7 +16,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "test/common/program.h"
+#include "test/programs/common/program.h"
 
 enum { COPY_BYTES = 1 << 20, ROUNDS_PER_LOOK = 256 };
 

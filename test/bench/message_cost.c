@@ -13,7 +13,7 @@
 #include <string.h>
 #include <valgrind/callgrind.h>
 
-#include "test/common/program.h"
+#include "test/programs/common/program.h"
 
 enum { BYTES = 8, DEPTH = 16, WARMUP = 2 * DEPTH, PORT = 1, WAIT_US = 60000000 };
 enum { SENDER, RECEIVER, SIDES };

@@ -9,8 +9,8 @@ LINT_PACKAGES += valgrind
 bench-programs: all $(BENCH_PROGRAMS)
 
 # It also runs on upstream's libdat2, so it links nothing that needs ours.
-$(BUILD)/test/message-cost: $(call objects,test/bench/message_cost.c test/common/program.c) $(LIBDAT)
+$(BUILD)/test/message-cost: $(call objects,test/bench/message_cost.c test/programs/common/program.c) $(LIBDAT)
 	$(call link_program,-libverbs)
 
-$(BUILD)/test/machine-limits: $(call objects,test/bench/machine_limits.c test/common/program.c) $(LIBDAT)
+$(BUILD)/test/machine-limits: $(call objects,test/bench/machine_limits.c test/programs/common/program.c) $(LIBDAT)
 	$(call link_program)

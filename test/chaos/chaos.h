@@ -6,7 +6,7 @@
 #ifndef TEST_CHAOS_CHAOS_H
 #define TEST_CHAOS_CHAOS_H
 
-#include "test/conformance/kit/process.h"
+#include "test/kit/process.h"
 
 enum { WORKERS = 4, LANES = 2, OPERATIONS = 6, LARGEST = 80 << 10 };
 enum side { CLIENT, SERVER };

@@ -1,5 +1,5 @@
 /* Runs of tiny sends by a consumer that polls, which a provider may hold back and send together. */
-#include "test/conformance/kit/kit.h"
+#include "test/kit/kit.h"
 
 enum { WARM_UP_POLLS = 5000, TINY_MAX = 32 };
 

@@ -1,5 +1,5 @@
 /* pthread_cancel ends a thread that waits, and leaves nothing locked. */
-#include "test/conformance/kit/process.h"
+#include "test/kit/process.h"
 
 static void cancel(struct waiter *waiter)
 {

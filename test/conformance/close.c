@@ -1,5 +1,5 @@
 /* Ending connections: one terminal event on each side, and one completion for each post. */
-#include "test/conformance/kit/process.h"
+#include "test/kit/process.h"
 
 #include <unistd.h>
 

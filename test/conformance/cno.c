@@ -1,5 +1,5 @@
 /* Consumer notification objects: waiting on many EVDs, proxy agents and descriptors. */
-#include "test/conformance/kit/process.h"
+#include "test/kit/process.h"
 
 #include <fcntl.h>
 #include <poll.h>

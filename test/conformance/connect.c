@@ -1,5 +1,5 @@
 /* Making connections, and every way in which an attempt can fail. */
-#include "test/conformance/kit/process.h"
+#include "test/kit/process.h"
 
 #include <unistd.h>
 

@@ -1,5 +1,5 @@
 /* Unreliable datagram endpoints, whose connecting only resolves an address. */
-#include "test/conformance/kit/kit.h"
+#include "test/kit/kit.h"
 
 #define HEADER 40
 #define PAYLOAD (SLOT - HEADER)

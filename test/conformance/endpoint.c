@@ -1,5 +1,5 @@
 /* Creating, querying and modifying an endpoint. */
-#include "test/conformance/kit/kit.h"
+#include "test/kit/kit.h"
 
 TEST(default_attributes_work_and_can_be_given_back)
 {

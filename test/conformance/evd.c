@@ -1,5 +1,5 @@
 /* Event dispatchers: waiting, thresholds, mixed streams, resizing and overflow. */
-#include "test/conformance/kit/process.h"
+#include "test/kit/process.h"
 
 #include <signal.h>
 

@@ -1,5 +1,5 @@
 /* The InfiniBand extensions on connected endpoints: immediate data, atomics and counters. */
-#include "test/conformance/kit/process.h"
+#include "test/kit/process.h"
 
 static uint64_t *word(const struct region *region, int index)
 {

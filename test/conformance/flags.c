@@ -1,5 +1,5 @@
 /* Completion flags: which operations give an event, and which events wake a waiter. */
-#include "test/conformance/kit/process.h"
+#include "test/kit/process.h"
 
 #define SUPPRESS DAT_COMPLETION_SUPPRESS_FLAG
 

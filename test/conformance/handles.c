@@ -1,5 +1,5 @@
 /* Every call refuses a handle that is null, of another kind, or freed. */
-#include "test/conformance/kit/kit.h"
+#include "test/kit/kit.h"
 
 #define KINDS (DAT_HANDLE_TYPE_CSP + 1)
 #define INVALID(call) FAILS(DAT_INVALID_HANDLE, call)

@@ -1,5 +1,5 @@
 /* Opening, querying and closing an IA, and its protection zones. */
-#include "test/conformance/kit/process.h"
+#include "test/kit/process.h"
 
 #include <ifaddrs.h>
 

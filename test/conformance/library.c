@@ -1,5 +1,5 @@
 /* Which libraries the tests are really using, and how those behave as guests in a process. */
-#include "test/conformance/kit/process.h"
+#include "test/kit/process.h"
 
 #include <dat2/dat_registry.h>
 #include <fcntl.h>

@@ -1,5 +1,5 @@
 /* Local memory regions of the three types. */
-#include "test/conformance/kit/process.h"
+#include "test/kit/process.h"
 
 #include <sys/mman.h>
 

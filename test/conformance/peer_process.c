@@ -1,5 +1,5 @@
 /* A peer in another process: alive, stopped, killed, or gone without closing anything. */
-#include "test/conformance/kit/process.h"
+#include "test/kit/process.h"
 
 #include <sys/wait.h>
 #include <unistd.h>

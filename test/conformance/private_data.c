@@ -1,5 +1,5 @@
 /* The bytes that travel with a request, an accept and a reject. */
-#include "test/conformance/kit/kit.h"
+#include "test/kit/kit.h"
 
 #define ROOM 8192
 

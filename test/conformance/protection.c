@@ -1,5 +1,5 @@
 /* A forbidden access fails, breaks the connection on both sides, and touches no memory. */
-#include "test/conformance/kit/kit.h"
+#include "test/kit/kit.h"
 
 #define SIZE 4096
 

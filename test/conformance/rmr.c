@@ -1,5 +1,5 @@
 /* Remote memory regions: binding, revoking, sends that invalidate, and reads into an RMR. */
-#include "test/conformance/kit/kit.h"
+#include "test/kit/kit.h"
 
 #define REMOTE_ACCESS (DAT_MEM_PRIV_REMOTE_READ_FLAG | DAT_MEM_PRIV_REMOTE_WRITE_FLAG)
 #define START 1024

@@ -1,5 +1,5 @@
 /* Public, reserved and common service points, and passing a request from one to another. */
-#include "test/conformance/kit/kit.h"
+#include "test/kit/kit.h"
 
 #define NON_PEER_REJECTED DAT_CONNECTION_EVENT_NON_PEER_REJECTED
 

@@ -1,5 +1,5 @@
 /* Shared receive queues and watermarks. */
-#include "test/conformance/kit/kit.h"
+#include "test/kit/kit.h"
 
 #define DEPTH 16
 

@@ -1,5 +1,5 @@
 /* The endpoint state table of the DAT specification: what each state allows and refuses. */
-#include "test/conformance/kit/process.h"
+#include "test/kit/process.h"
 
 enum call {
     CONNECT = 1 << 0,

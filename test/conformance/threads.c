@@ -1,5 +1,5 @@
 /* Every call is thread-safe. These tests are at their best under ThreadSanitizer. */
-#include "test/conformance/kit/process.h"
+#include "test/kit/process.h"
 
 #include <sched.h>
 #include <unistd.h>

@@ -1,5 +1,5 @@
 /* Sends, RDMA writes and RDMA reads: their bytes, their order and their completions. */
-#include "test/conformance/kit/process.h"
+#include "test/kit/process.h"
 
 #include <unistd.h>
 

@@ -2,7 +2,7 @@
  * What happens to an adapter while it is in use. These tests damage the IA's interface, so they run
  * only on one that test/faults/on-spare-ports has made.
  */
-#include "test/conformance/kit/process.h"
+#include "test/kit/process.h"
 
 #include <arpa/inet.h>
 #include <ifaddrs.h>

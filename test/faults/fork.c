@@ -1,5 +1,5 @@
 /* A process that forks, exits or unloads the library while it has connections. */
-#include "test/conformance/kit/process.h"
+#include "test/kit/process.h"
 
 #include <libgen.h>
 #include <limits.h>

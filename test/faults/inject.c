@@ -1,5 +1,5 @@
 /* The faults that DAPL_INJECT makes for users, and the trace that DAPL_DBG_TYPE prints. */
-#include "test/conformance/kit/process.h"
+#include "test/kit/process.h"
 
 static void open_client_with(const char *plan)
 {

@@ -3,7 +3,7 @@
  * a DAT error or as the end of a connection, the same step must then succeed, and nothing may
  * leak. Run it under AddressSanitizer to see leaks of memory.
  */
-#include "test/conformance/kit/process.h"
+#include "test/kit/process.h"
 
 #define MARK "injected"
 

@@ -2,9 +2,9 @@
 #ifndef TEST_REGISTRY_TESTS_H
 #define TEST_REGISTRY_TESTS_H
 
+#include "test/kit/runner.h"
+#include "test/kit/stderr.h"
 #include "test/registry/fake_provider.h"
-#include "test/support/runner.h"
-#include "test/support/stderr.h"
 
 #define COUNT_OF(array) ((int)(sizeof(array) / sizeof(*(array))))
 #define NOT_FOUND DAT_ERROR(DAT_PROVIDER_NOT_FOUND, DAT_NAME_NOT_REGISTERED)

@@ -1,5 +1,5 @@
 /* One process with many connections to another. -n is their number. */
-#include "test/conformance/kit/process.h"
+#include "test/kit/process.h"
 
 #include <sys/resource.h>
 

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # What the set-up suites share. Sources suite.sh.
-. test/support/suite.sh
+. test/kit/suite.sh
 unset "${!DAPL_@}" DAT_OVERRIDE SYSFS_PATH LD_LIBRARY_PATH
 export LC_ALL=C
 out=$scratch/out err=$scratch/err

@@ -1,5 +1,5 @@
 /* The data path's lock, as it passes between its favourite and other threads. */
-#include "test/conformance/kit/process.h"
+#include "test/kit/process.h"
 
 #include "dapl/util/lock.h"
 

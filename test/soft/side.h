@@ -2,7 +2,7 @@
 #ifndef TEST_SOFT_SIDE_H
 #define TEST_SOFT_SIDE_H
 
-#include "test/conformance/kit/process.h"
+#include "test/kit/process.h"
 
 struct side {
     pid_t other; /* 0 in the child */

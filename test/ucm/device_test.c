@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "openib_ucm/protocol/wire.h"
-#include "test/conformance/kit/process.h"
+#include "test/kit/process.h"
 
 static void shell(const char *command)
 {

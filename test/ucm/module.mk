@@ -9,6 +9,5 @@ $(BUILD)/test/ucm-unit: $(TEST_RUNNER) $(call objects,$(UCM_SIM_SOURCES) openib_
 		dapl/util/address.c $(addprefix test/ucm/,unit.c port_test.c protocol_test.c scenario.c))
 	$(call link_test,$(UCM_SIM_LIBS) -libverbs)
 
-$(BUILD)/test/ucm-device: $(call objects,test/ucm/device_test.c openib_ucm/protocol/wire.c \
-		$(wildcard test/conformance/kit/*.c)) $(TEST_RUNNER) $(LIBDAT)
+$(BUILD)/test/ucm-device: $(call objects,test/ucm/device_test.c openib_ucm/protocol/wire.c) $(KIT)
 	$(call link_test)

@@ -1,7 +1,7 @@
 /* Chosen stories, in the simulator. Its invariants hold throughout, and its time is not real. */
 #include <string.h>
 
-#include "test/support/stderr.h"
+#include "test/kit/stderr.h"
 #include "test/ucm/scenario.h"
 #include "test/ucm/unit.h"
 

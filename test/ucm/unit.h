@@ -2,7 +2,7 @@
 #ifndef TEST_UCM_UNIT_H
 #define TEST_UCM_UNIT_H
 
-#include "test/support/runner.h"
+#include "test/kit/runner.h"
 
 /* A case of its own for each test, so that a failure is reported by name. */
 #define add_test(suite, test)                                                                      \

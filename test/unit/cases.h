@@ -2,7 +2,7 @@
 #ifndef TEST_UNIT_CASES_H
 #define TEST_UNIT_CASES_H
 
-#include "test/support/runner.h"
+#include "test/kit/runner.h"
 
 /* A case of its own, so that a failure is reported by the test's name. */
 #define ADD(test) ADD_LOOP(test, 1)

@@ -4,7 +4,7 @@
 
 #include "dapl/verbs/objects.h"
 #include "openib_cm/cma.h"
-#include "test/support/stderr.h"
+#include "test/kit/stderr.h"
 #include "test/unit/cases.h"
 
 static struct dapl_device device;

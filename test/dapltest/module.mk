@@ -1,4 +1,0 @@
-PROGRAMS += $(BUILD)/bin/dapltest
-
-$(BUILD)/bin/dapltest: $(call objects,$(wildcard test/dapltest/*.c)) $(PROGRAM_COMMON) $(LIBDAT)
-	$(call link_program)

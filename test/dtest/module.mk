@@ -1,4 +1,0 @@
-PROGRAMS += $(BUILD)/bin/dtest
-
-$(BUILD)/bin/dtest: $(call objects,$(wildcard test/dtest/*.c)) $(PROGRAM_COMMON) $(LIBDAT)
-	$(call link_program)

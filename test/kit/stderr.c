@@ -1,0 +1,19 @@
+#include "test/kit/stderr.h"
+
+#include <check.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+void divert_stderr(void)
+{
+    ck_assert_int_ge(dup2(memfd_create("stderr", 0), STDERR_FILENO), 0);
+}
+
+const char *stderr_text(void)
+{
+    static char text[16384];
+    ssize_t length = pread(STDERR_FILENO, text, sizeof(text) - 1, 0);
+    ck_assert_int_ge(length, 0);
+    text[length] = '\0';
+    return text;
+}

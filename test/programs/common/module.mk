@@ -1,0 +1,1 @@
+PROGRAM_COMMON := $(call objects,$(wildcard test/programs/common/*.c))
