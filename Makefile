@@ -49,7 +49,7 @@ LIBDAT := $(BUILD)/lib/libdat2.so.2
 BUILD_PACKAGES := gcc libc6-dev libdapl-dev libibverbs-dev librdmacm-dev
 CHECK_PACKAGES = $(BUILD_PACKAGES) check pkg-config dapl2-utils iproute2
 TEST_PACKAGES = $(CHECK_PACKAGES) qemu-system-x86 busybox-static cpio kmod xz-utils \
-	ibverbs-providers
+	ibverbs-providers libelf1
 BENCH_PACKAGES = $(TEST_PACKAGES) valgrind
 LINT_PACKAGES = $(CHECK_PACKAGES) clang-format clang-tidy shellcheck
 
