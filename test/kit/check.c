@@ -1,48 +1,13 @@
 #define KIT_SOURCE
-#include "test/kit/process.h"
+#include "test/kit/check.h"
 
 #include <inttypes.h>
-#include <stdarg.h>
-#include <unistd.h>
 
 _Thread_local struct position position = {__FILE__, 0};
 
 void position_set(const char *file, int line)
 {
     position = (struct position){file, line};
-}
-
-static bool forked;
-
-pid_t test_fork(void)
-{
-    fflush(NULL);
-    pid_t child = fork();
-    CHECK(child >= 0);
-    forked = forked || child == 0;
-    return child;
-}
-
-void test_fail(const char *format, ...)
-{
-    char message[1024];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(message, sizeof message, format, arguments);
-    va_end(arguments);
-
-    capture_abandon();
-
-    /* Only the test's own process can tell the runner, and without a fork only its first thread. */
-    bool alone = forked || !tcase_name() || (options.one_process && gettid() != getpid());
-    if (alone || options.verbose)
-        fprintf(stderr, "%s:%d: %s\n", position.file, position.line, message);
-    if (alone && options.one_process && !forked)
-        abort();
-    if (alone)
-        _Exit(EXIT_FAILURE);
-    _ck_assert_failed(position.file, position.line, "", "%s", message);
-    abort();
 }
 
 const char *return_name(DAT_RETURN result)

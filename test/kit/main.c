@@ -1,50 +1,9 @@
 /* The command line of every suite built on the kit. */
 #define KIT_SOURCE
-#include "test/kit/kit.h"
 #include "test/kit/process.h"
+#include "test/kit/run.h"
 
 #include <getopt.h>
-#include <signal.h>
-#include <unistd.h>
-
-#define MAX_TESTS 1024
-#define MAX_PATTERNS 32
-
-struct options options = {.count = 100, .limit = 30000000};
-
-static struct entry {
-    char name[160];
-    const TTest *test;
-    int row;
-} entries[MAX_TESTS];
-static int entry_count;
-
-struct patterns {
-    const char *text[MAX_PATTERNS];
-    int count;
-};
-
-void test_register(const TTest *test, const void *rows, int row_count, size_t row_size)
-{
-    const char *file = strrchr(test->file, '/') + 1;
-    for (int row = 0; row < row_count; row++) {
-        if (entry_count == MAX_TESTS)
-            FAIL("more than %d tests", MAX_TESTS);
-        struct entry *entry = &entries[entry_count++];
-        *entry = (struct entry){.test = test, .row = row};
-        snprintf(entry->name, sizeof entry->name, "%.*s/%s%s%s", (int)strcspn(file, "."), file,
-                 test->name, rows ? ":" : "",
-                 rows ? *(const char *const *)((const char *)rows + row * row_size) : "");
-    }
-}
-
-static bool matches(const char *name, const struct patterns *patterns)
-{
-    for (int i = 0; i < patterns->count; i++)
-        if (strstr(name, patterns->text[i]))
-            return true;
-    return false;
-}
 
 static _Noreturn void usage(const char *program)
 {
@@ -63,64 +22,6 @@ static _Noreturn void usage(const char *program)
             program);
     exit(2);
 }
-
-static const char *running = "";
-
-static void name_the_culprit(int number)
-{
-    const char *parts[] = {"FAIL ", running, number == SIGALRM ? ": hung\n" : ": crashed\n"};
-    for (int i = 0; i < COUNT(parts); i++)
-        if (write(STDERR_FILENO, parts[i], strlen(parts[i])) < 0)
-            break;
-    _Exit(EXIT_FAILURE);
-}
-
-#ifdef __SANITIZE_ADDRESS__
-#include <sanitizer/common_interface_defs.h>
-
-static void name_the_culprit_of_a_report(void)
-{
-    name_the_culprit(SIGABRT);
-}
-#endif
-
-static unsigned time_allowed(void)
-{
-    return 8 * (options.limit / 1000000);
-}
-
-/* Without a process to itself, a test must not inherit what the last one left behind. */
-static void start_afresh(void)
-{
-    static char *settings[4096], *copy[COUNT(settings)];
-    if (!settings[0]) {
-        for (int i = 0; environ[i] && i < COUNT(settings) - 1; i++)
-            settings[i] = environ[i];
-        signal(SIGALRM, name_the_culprit);
-        signal(SIGABRT, name_the_culprit);
-#ifdef __SANITIZE_ADDRESS__
-        __sanitizer_set_death_callback(name_the_culprit_of_a_report);
-#else
-        signal(SIGSEGV, name_the_culprit);
-#endif
-    }
-    alarm(time_allowed());
-    kit_tear_down();
-    environ = memcpy(copy, settings, sizeof copy);
-}
-
-START_TEST(run_entry)
-{
-    const struct entry *entry = &entries[_i];
-    running = entry->name;
-    _mark_point(entry->test->file, entry->test->line);
-    if (options.verbose)
-        fprintf(stderr, "%.3f %s\n", seconds_now(), entry->name);
-    if (options.one_process)
-        start_afresh();
-    entry->test->fn(entry->row);
-}
-END_TEST
 
 int main(int argc, char **argv)
 {
@@ -157,25 +58,26 @@ int main(int argc, char **argv)
     options.ia = argv[optind];
     options.peer_ia = argv[argc - 1];
 
-    if (options.one_process)
-        setenv("CK_FORK", "no", 1);
-
-    Suite *suite = list ? NULL : suite_create(argv[0]);
-    for (const struct entry *entry = entries; entry < entries + entry_count; entry++) {
-        if ((wanted.count && !matches(entry->name, &wanted)) || matches(entry->name, &unwanted))
+    int counts[TEST_OUTCOMES] = {0};
+    for (const struct test *test = tests; test < tests + test_count; test++) {
+        if (!test_is_chosen(test, &wanted, &unwanted))
             continue;
         if (list) {
-            puts(entry->name);
+            puts(test->name);
             continue;
         }
-        TCase *one = tcase_create(entry->name);
-        tcase_add_checked_fixture(one, NULL, kit_tear_down);
-        tcase_set_timeout(one, time_allowed());
-        tcase_add_loop_test(one, run_entry, entry - entries, entry - entries + 1);
-        suite_add_tcase(suite, one);
+        struct test_result result = test_run(test);
+        counts[result.outcome]++;
+        if (result.outcome != TEST_PASSED)
+            printf("%s %s: %s\n", result.outcome == TEST_SKIPPED ? "skip" : "FAIL", test->name,
+                   result.message);
+        fflush(stdout);
     }
-    int status = list ? EXIT_SUCCESS : test_run_suite(suite);
-    running = "the end of the run";
+    if (list)
+        return EXIT_SUCCESS;
+    printf("%d passed, %d failed, %d skipped\n", counts[TEST_PASSED], counts[TEST_FAILED],
+           counts[TEST_SKIPPED]);
     fflush(stdout);
-    return status;
+    bool good = counts[TEST_FAILED] == 0 && counts[TEST_PASSED] + counts[TEST_SKIPPED] > 0;
+    return good ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -134,8 +134,11 @@ static long heap_in_use(void)
 {
 #ifdef SANITIZED
     return __sanitizer_get_current_allocated_bytes();
-#else
+#elif __GLIBC_PREREQ(2, 33)
     struct mallinfo2 heap = mallinfo2();
+    return heap.uordblks + heap.hblkhd;
+#else
+    struct mallinfo heap = mallinfo();
     return heap.uordblks + heap.hblkhd;
 #endif
 }
