@@ -285,6 +285,7 @@ static void examine(struct probe *probe)
         return;
     }
     note_address(probe, ia);
+    facts_gather(&probe->verdict->facts, ia, probe->verdict->port);
     if (check_reachable(probe))
         try_memory(probe, ia);
     dat_ia_close(ia, DAT_CLOSE_ABRUPT_FLAG);

@@ -1,106 +1,54 @@
 /* Output for scripts; datinfo(1) lists the members. */
-#include <locale.h>
 #include <stdlib.h>
-#include <string.h>
-#include <wchar.h>
 
 #include "dapl/util/settings.h"
 #include "test/programs/datinfo/datinfo.h"
-
-static const char *separator = "";
-
-static void begin(const char *key)
-{
-    fputs(separator, stdout);
-    if (key)
-        printf("\"%s\": ", key);
-    separator = ", ";
-}
-
-static void open_group(const char *key, const char *bracket)
-{
-    begin(key);
-    fputs(bracket, stdout);
-    separator = "";
-}
-
-static void close_group(const char *bracket)
-{
-    fputs(bracket, stdout);
-    separator = ",";
-}
-
-static void literal(const char *key, const char *text)
-{
-    begin(key);
-    fputs(text, stdout);
-}
-
-static void boolean(const char *key, bool value)
-{
-    literal(key, value ? "true" : "false");
-}
-
-static void number(const char *key, bool known, unsigned long long value)
-{
-    begin(key);
-    if (known)
-        printf("%llu", value);
-    else
-        fputs("null", stdout);
-}
-
-/* Bytes that are not UTF-8 are taken for Latin-1, so that the output is always valid. */
-static void string(const char *key, const char *text)
-{
-    if (!text) {
-        literal(key, "null");
-        return;
-    }
-    literal(key, "\"");
-    while (*text) {
-        wchar_t code;
-        size_t length = mbrtowc(&code, text, strlen(text), &(mbstate_t){0});
-        bool valid = length <= MB_LEN_MAX && code <= 0x10ffff;
-        if (!valid || code < ' ')
-            printf("\\u%04x", (unsigned char)*text);
-        else
-            printf("%s%.*s", strchr("\"\\", *text) ? "\\" : "", (int)length, text);
-        text += valid ? length : 1;
-    }
-    putchar('"');
-}
-
-static void open_document(void)
-{
-    setlocale(LC_CTYPE, "C.UTF-8");
-    open_group(NULL, "{");
-}
+#include "test/programs/datinfo/json_writer.h"
 
 static void entry_members(const struct dat_entry *entry)
 {
     char version[32];
     snprintf(version, sizeof(version), "%u.%u", entry->info.dapl_version_major,
              entry->info.dapl_version_minor);
-    string("name", entry->info.ia_name);
-    string("version", version);
-    boolean("thread_safe", entry->info.is_thread_safe);
-    string("library", entry->library);
-    string("instance", entry->instance);
-    number("line", entry->line, entry->line);
+    json_string("name", entry->info.ia_name);
+    json_string("version", version);
+    json_boolean("thread_safe", entry->info.is_thread_safe);
+    json_string("library", entry->library);
+    json_string("instance", entry->instance);
+    json_number("line", entry->line, entry->line);
 }
 
 static void conf_members(const struct conf *conf)
 {
-    string("dat_conf", conf->path);
-    open_group("problems", "[");
+    json_string("dat_conf", conf->path);
+    json_open_group("problems", "[");
     for (size_t i = 0; i < conf->problem_count; i++) {
-        open_group(NULL, "\n  {");
-        number("line", conf->problems[i].line, conf->problems[i].line);
-        string("cause", conf->problems[i].cause);
-        close_group("}");
+        json_open_group(NULL, "\n  {");
+        json_number("line", conf->problems[i].line, conf->problems[i].line);
+        json_string("cause", conf->problems[i].cause);
+        json_close_group("}");
     }
-    close_group("]");
+    json_close_group("]");
+}
+
+static void fact_members(const struct facts *facts, enum fact_group group, const char *key)
+{
+    if (facts->count == 0) {
+        json_string(key, NULL);
+        return;
+    }
+    json_open_group(key, "{");
+    for (const struct fact *fact = facts->items; fact < facts->items + facts->count; fact++) {
+        if (fact->group != group)
+            continue;
+        if (group == FACTS_ADAPTER)
+            json_string(fact->key, fact->text[0] ? fact->text : NULL);
+        else if (group == FACTS_LIMITS)
+            json_number(fact->key, true, fact->value);
+        else
+            json_boolean(fact->key, fact->value);
+    }
+    json_close_group("}");
 }
 
 static void ia_members(const struct ia *ia)
@@ -115,61 +63,64 @@ static void ia_members(const struct ia *ia)
     const struct dat_port *port = verdict->port;
     bool usable = verdict->fault == FAULT_NONE;
     entry_members(ia->entry);
-    string("source", sources[ia->source]);
-    string("device", port ? port->device : NULL);
-    number("port", port, port ? port->number : 0);
-    string("link", port ? link_name(port->link) : NULL);
-    string("address", verdict->address[0] ? verdict->address : NULL);
-    boolean("usable", usable);
-    string("fault", fault_name(verdict->fault));
-    string("reason", usable ? NULL : verdict->reason);
-    string("cure", usable ? NULL : verdict->cure);
+    json_string("source", sources[ia->source]);
+    json_string("device", port ? port->device : NULL);
+    json_number("port", port, port ? port->number : 0);
+    json_string("link", port ? link_name(port->link) : NULL);
+    json_string("address", verdict->address[0] ? verdict->address : NULL);
+    json_boolean("usable", usable);
+    json_string("fault", fault_name(verdict->fault));
+    json_string("reason", usable ? NULL : verdict->reason);
+    json_string("cure", usable ? NULL : verdict->cure);
+    fact_members(&verdict->facts, FACTS_ADAPTER, "adapter");
+    fact_members(&verdict->facts, FACTS_LIMITS, "limits");
+    fact_members(&verdict->facts, FACTS_ABILITIES, "abilities");
 }
 
 void json_survey(const struct survey *survey)
 {
-    open_document();
-    boolean("healthy", survey->healthy);
-    number("memlock_bytes", survey->memlock != RLIM_INFINITY, survey->memlock);
+    json_open_document();
+    json_boolean("healthy", survey->healthy);
+    json_number("memlock_bytes", survey->memlock != RLIM_INFINITY, survey->memlock);
     conf_members(&survey->conf);
-    open_group("ias", "[");
+    json_open_group("ias", "[");
     for (size_t i = 0; i < survey->count; i++) {
-        open_group(NULL, "\n  {");
+        json_open_group(NULL, "\n  {");
         ia_members(&survey->ias[i]);
-        close_group("}");
+        json_close_group("}");
     }
-    close_group("]}\n");
+    json_close_group("]}\n");
 }
 
 void json_check(const struct conf *conf)
 {
-    open_document();
+    json_open_document();
     conf_members(conf);
-    open_group("entries", "[");
+    json_open_group("entries", "[");
     for (size_t i = 0; i < conf->entries.count; i++) {
-        open_group(NULL, "\n  {");
+        json_open_group(NULL, "\n  {");
         entry_members(conf->entries.items[i]);
-        boolean("listed", dat_entry_is_listed(conf->entries.items[i]));
-        close_group("}");
+        json_boolean("listed", dat_entry_is_listed(conf->entries.items[i]));
+        json_close_group("}");
     }
-    close_group("]}\n");
+    json_close_group("]}\n");
 }
 
 void json_settings(void)
 {
-    open_document();
-    open_group("settings", "[");
+    json_open_document();
+    json_open_group("settings", "[");
     for (size_t i = 0; i < dapl_setting_count; i++) {
         const struct dapl_setting *setting = &dapl_setting_table[i];
         bool ignored = setting->kind == DAPL_SETTING_IGNORED;
-        open_group(NULL, "\n  {");
-        string("name", setting->name);
-        boolean("ignored", ignored);
-        string("values", ignored ? NULL : setting_values(setting).text);
-        string("default", ignored ? NULL : setting_default(setting).text);
-        string("value", getenv(setting->name));
-        string("meaning", setting->help);
-        close_group("}");
+        json_open_group(NULL, "\n  {");
+        json_string("name", setting->name);
+        json_boolean("ignored", ignored);
+        json_string("values", ignored ? NULL : setting_values(setting).text);
+        json_string("default", ignored ? NULL : setting_default(setting).text);
+        json_string("value", getenv(setting->name));
+        json_string("meaning", setting->help);
+        json_close_group("}");
     }
-    close_group("]}\n");
+    json_close_group("]}\n");
 }

@@ -1,27 +1,18 @@
-#include <errno.h>
 #include <getopt.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "dapl/util/settings.h"
 #include "test/programs/datinfo/datinfo.h"
 
-enum { EXIT_GOOD, EXIT_BAD, EXIT_TROUBLE };
-
 static const char usage[] =
-    "Usage: datinfo [--json] [NAME...]     say which IAs are usable, and why others are not\n"
+    "Usage: datinfo [--json] [--all]       say which IAs are usable, and why others are not\n"
+    "       datinfo [--json] NAME...       try these, and show their limits and abilities\n"
     "       datinfo [--json] --check FILE  show how a dat.conf is read, and its bad lines\n"
     "       datinfo [--json] --settings    list the environment settings\n"
     "       datinfo --generate             print a dat.conf with the usable entries first\n"
     "\n"
     "Exit status 0: every NAME is usable or, with no NAME, some IA besides the built-in 'soft';\n"
     "with --check, no line is bad. 1: otherwise. 2: datinfo itself could not run.\n";
-
-_Noreturn void fail_with_errno(const char *what)
-{
-    fprintf(stderr, "datinfo: %s: %s\n", what, strerror(errno));
-    exit(EXIT_TROUBLE);
-}
 
 static int misuse(const char *complaint)
 {
@@ -41,10 +32,12 @@ static bool check(const char *path, bool json)
     return clean;
 }
 
-static bool report(void (*print)(const struct survey *), char *const *names, size_t name_count)
+static bool report(void (*print)(const struct survey *), char *const *names, size_t name_count,
+                   bool all)
 {
     struct survey survey;
     survey_take(&survey, names, name_count);
+    survey.lists_absent = all;
     print(&survey);
     bool healthy = survey.healthy;
     survey_free(&survey);
@@ -54,22 +47,20 @@ static bool report(void (*print)(const struct survey *), char *const *names, siz
 int main(int argc, char **argv)
 {
     static const struct option options[] = {
-        {"check", required_argument, NULL, 'c'},
-        {"generate", no_argument, NULL, 'g'},
-        {"help", no_argument, NULL, 'h'},
-        {"json", no_argument, NULL, 'j'},
-        {"settings", no_argument, NULL, 's'},
-        {"version", no_argument, NULL, 'V'},
-        {0},
+        {"all", no_argument, NULL, 'a'},      {"check", required_argument, NULL, 'c'},
+        {"generate", no_argument, NULL, 'g'}, {"help", no_argument, NULL, 'h'},
+        {"json", no_argument, NULL, 'j'},     {"settings", no_argument, NULL, 's'},
+        {"version", no_argument, NULL, 'V'},  {0},
     };
     const char *file = NULL;
     bool json = false, good = true;
     int mode = 0;
-    for (int option; (option = getopt_long(argc, argv, "c:ghjsV", options, NULL)) != -1;) {
+    for (int option; (option = getopt_long(argc, argv, "ac:ghjsV", options, NULL)) != -1;) {
         if (option == '?')
             return misuse(NULL);
         if (option != 'j' && mode)
-            return misuse("give only one of --check, --generate, --settings, --help and --version");
+            return misuse(
+                "give only one of --all, --check, --generate, --settings, --help and --version");
         if (option == 'j')
             json = true;
         else
@@ -95,9 +86,9 @@ int main(int argc, char **argv)
     else if (mode == 'c')
         good = check(file, json);
     else if (mode == 'g')
-        report(print_generated_conf, NULL, 0);
+        report(print_generated_conf, NULL, 0, true);
     else
-        good = report(json ? json_survey : print_survey, argv + optind, argc - optind);
+        good = report(json ? json_survey : print_survey, argv + optind, argc - optind, mode == 'a');
 
     if (fflush(stdout) != 0 || ferror(stdout))
         fail_with_errno("cannot write the output");

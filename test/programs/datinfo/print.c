@@ -74,8 +74,11 @@ static void print_advice(const struct survey *survey)
     }
 
     putchar('\n');
-    if (absent > 0)
+    if (absent > 0 && survey->lists_absent)
         puts("Absent entries do no harm. 'rdma link' and 'ip address' list what this machine has.");
+    else if (absent > 0)
+        printf("%zu %s absent here, which does no harm; 'datinfo --all' lists every entry.\n",
+               absent, absent == 1 ? "entry's device is" : "entries' devices are");
     if (survey->ports.count == 0)
         puts("No RDMA port was found. If there is an adapter, load its driver; 'soft' needs none.");
     else if (dat_override_path())
@@ -96,20 +99,46 @@ static void print_advice(const struct survey *survey)
     putchar('\n');
 }
 
+enum rank { RANK_USABLE, RANK_FAULTY, RANK_ABSENT };
+
+static enum rank rank_of(const struct ia *ia)
+{
+    const enum fault fault = ia->verdict.fault;
+    return fault == FAULT_NONE ? RANK_USABLE : fault == FAULT_DEVICE ? RANK_ABSENT : RANK_FAULTY;
+}
+
+static void print_named(const struct survey *survey)
+{
+    for (const struct ia *ia = survey->ias; ia < survey->ias + survey->count; ia++) {
+        if (ia > survey->ias)
+            putchar('\n');
+        print_ia(ia, (int)strlen(ia->entry->info.ia_name), true);
+        facts_print(stdout, &ia->verdict.facts);
+    }
+}
+
+static void print_ranked(const struct survey *survey)
+{
+    const struct ia *end = survey->ias + survey->count;
+    const enum rank last = survey->lists_absent ? RANK_ABSENT : RANK_FAULTY;
+    int name_width = 0;
+    for (const struct ia *ia = survey->ias; ia < end; ia++) {
+        int length = strlen(ia->entry->info.ia_name);
+        name_width = rank_of(ia) <= last && length > name_width ? length : name_width;
+    }
+    for (enum rank rank = RANK_USABLE; rank <= last; rank++) {
+        for (const struct ia *ia = survey->ias; ia < end; ia++) {
+            if (rank_of(ia) == rank)
+                print_ia(ia, name_width, rank != RANK_ABSENT);
+        }
+    }
+    print_advice(survey);
+}
+
 void print_survey(const struct survey *survey)
 {
-    int name_width = 0;
-    for (size_t i = 0; i < survey->count; i++) {
-        int length = strlen(survey->ias[i].entry->info.ia_name);
-        name_width = length > name_width ? length : name_width;
-    }
     print_problems(&survey->conf);
-    for (size_t i = 0; i < survey->count; i++) {
-        const struct ia *ia = &survey->ias[i];
-        print_ia(ia, name_width, !survey->complete || ia->verdict.fault != FAULT_DEVICE);
-    }
-    if (survey->complete)
-        print_advice(survey);
+    (survey->complete ? print_ranked : print_named)(survey);
 }
 
 /* With the duplicates that stand behind it. */

@@ -1,11 +1,18 @@
 /* Gathers the IAs in the registry's order, and has each one judged. */
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "dat/conf.h"
 #include "test/programs/datinfo/datinfo.h"
 
-static void *grow(void *array, size_t count, size_t size)
+_Noreturn void fail_with_errno(const char *what)
+{
+    fprintf(stderr, "%s: %s: %s\n", program_invocation_short_name, what, strerror(errno));
+    exit(EXIT_TROUBLE);
+}
+
+void *grow(void *array, size_t count, size_t size)
 {
     /* Doubles whenever the count reaches a power of two. */
     if ((count & (count - 1)) == 0 && !(array = reallocarray(array, 2 * count + 1, size)))
