@@ -16,7 +16,7 @@ TEST(only_this_builds_libraries_are_mapped)
     char program[PATH_MAX], beside[PATH_MAX + 8], ours[PATH_MAX], line[PATH_MAX + 128];
     CHECK(realpath("/proc/self/exe", program));
     snprintf(beside, sizeof beside, "%s/../lib", dirname(program));
-    CHECK(realpath(beside, ours));
+    CHECK(realpath(options.library_directory ? options.library_directory : beside, ours));
 
     int registries = 0, providers = 0;
     FILE *maps = fopen("/proc/self/maps", "r");

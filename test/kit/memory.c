@@ -3,14 +3,28 @@
 
 #include <sched.h>
 #include <stdatomic.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+/* A site's limit, which datcheck's user may be unable to raise, is no fault of the adapter. */
+static bool may_lock_too_little(void)
+{
+    const rlim_t enough_for_any_test = 256 << 20;
+    struct rlimit limit;
+    return options.shared_node && geteuid() != 0 && getrlimit(RLIMIT_MEMLOCK, &limit) == 0 &&
+           limit.rlim_cur < enough_for_any_test;
+}
 
 struct region region_in_zone(struct node *node, DAT_PZ_HANDLE pz, size_t size,
                              DAT_MEM_PRIV_FLAGS access)
 {
     struct region region = {.bytes = kit_allocate(size), .size = size};
-    OK(dat_lmr_create(
+    DAT_RETURN result = dat_lmr_create(
         node->ia, DAT_MEM_TYPE_VIRTUAL, (DAT_REGION_DESCRIPTION){.for_va = region.bytes}, size, pz,
-        access, DAT_VA_TYPE_VA, &region.lmr, &region.lmr_context, &region.rmr_context, NULL, NULL));
+        access, DAT_VA_TYPE_VA, &region.lmr, &region.lmr_context, &region.rmr_context, NULL, NULL);
+    if (DAT_GET_TYPE(result) == DAT_INSUFFICIENT_RESOURCES && may_lock_too_little())
+        test_skip("it needs more locked memory than 'ulimit -l' allows");
+    check_return("dat_lmr_create", result, DAT_SUCCESS);
     return region;
 }
 
