@@ -2,6 +2,7 @@
 # Settings: CC, CFLAGS, CPPFLAGS, LDFLAGS, and
 #   SANITIZE=address,undefined   (give it a BUILD directory of its own)
 #   LTO=                         to link without link-time optimisation
+#   DAT_HEADERS=DIR              if dat2/udat.h is in DIR, and not where the compiler looks
 
 VERSION := 3.0.0
 BUILD ?= build
@@ -15,7 +16,10 @@ LTO ?= $(if $(SANITIZE),,-flto$(if $(findstring clang,$(shell $(CC) --version 2>
 LTO := $(LTO)
 
 sanitize = $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
-ALL_CPPFLAGS = -I. -D_GNU_SOURCE -DDAPL_VERSION='"$(VERSION)"' $(CPPFLAGS)
+# DIR may begin with ~, and may be the dat2 directory itself.
+dat_headers = $(patsubst %/dat2,%,$(patsubst %/,%,$(patsubst ~/%,$(HOME)/%,$(DAT_HEADERS))))
+ALL_CPPFLAGS = -I. $(if $(dat_headers),-isystem '$(dat_headers)') -D_GNU_SOURCE \
+	-DDAPL_VERSION='"$(VERSION)"' $(CPPFLAGS)
 ALL_CFLAGS = -std=c11 -Wall -Wextra -Wstrict-prototypes -pthread -fPIC $(sanitize) $(CFLAGS)
 # Packing neighbouring counters into vectors costs the data path more than it saves.
 LIBRARY_CFLAGS = -fvisibility=hidden -fno-plt -fno-tree-slp-vectorize $(LTO)
@@ -46,7 +50,7 @@ LIBDAT := $(BUILD)/lib/libdat2.so.2
 
 ## The Debian packages that each target needs. A module.mk adds those that only it uses.
 
-BUILD_PACKAGES := gcc libc6-dev libdapl-dev libibverbs-dev librdmacm-dev
+BUILD_PACKAGES := gcc libc6-dev $(if $(DAT_HEADERS),,libdapl-dev) libibverbs-dev librdmacm-dev
 CHECK_PACKAGES = $(BUILD_PACKAGES) check pkg-config dapl2-utils iproute2
 TEST_PACKAGES = $(CHECK_PACKAGES) qemu-system-x86 busybox-static cpio kmod xz-utils \
 	ibverbs-providers libelf1
@@ -58,6 +62,8 @@ install_packages = packaging/install-packages $(sort $(1))
 # Asks the compiler, not dpkg, so that plain `make` works on any distribution.
 .PHONY: have-build-packages
 have-build-packages:
+	@[ -z '$(dat_headers)' ] || [ -f '$(dat_headers)/dat2/udat.h' ] || \
+		{ echo 'DAT_HEADERS: there is no $(dat_headers)/dat2/udat.h.' >&2; exit 1; }
 	@missing=; \
 	for need in stdio.h:libc6-dev dat2/udat.h:libdapl-dev infiniband/verbs.h:libibverbs-dev \
 		rdma/rdma_cma.h:librdmacm-dev; do \
@@ -65,8 +71,11 @@ have-build-packages:
 			missing="$$missing $${need#*:}"; \
 	done; \
 	command -v $(firstword $(CC)) >/dev/null || missing=" $(firstword $(CC))$$missing"; \
+	case $$missing in *libdapl-dev*) headers=" Where there is no libdapl-dev (or dapl-devel), give \
+	DAT_HEADERS=DIR: the include directory of a dapl-ng tarball, or dat/include in DAPL's source.";; \
+		*) headers=;; esac; \
 	[ -z "$$missing" ] || { \
-		echo "Missing packages:$$missing. Install them, or let 'make run' do it." >&2; exit 1; }
+		echo "Missing packages:$$missing. Install them, or let 'make run' do it.$$headers" >&2; exit 1; }
 
 ## The parts. The others build on the first two, and the last installs what they make.
 
