@@ -76,6 +76,7 @@ static void start_worker(int index)
 
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     struct worker worker = {index, index % 2 ? server_node() : client_node()};
+    ledger->is_iwarp = is_iwarp(worker.node);
     if (!page->address.sin6_family)
         page->address = worker.node->address;
     in_parallel(LANES + 1, run_thread, &worker);

@@ -45,6 +45,7 @@ struct entry {
 struct ledger {
     uint64_t seed, capacity;
     bool faults_are_injected;
+    atomic_bool is_iwarp;
     _Atomic uint64_t attempts, lifetimes, quota, compared, bytes;
     _Atomic uint64_t endings[8]; /* by event number; 0 is a freed endpoint */
     atomic_int audit;            /* raised by the supervisor when all is quiet */

@@ -52,6 +52,8 @@ struct script script_for(uint64_t connection, enum side side)
     script.ends_after =
         random_next(&random) % 12 ? 1 + random_next(&random) % (1 + script.count + receives) : 0;
     script.early_receives = random_next(&random) % (receives + 1);
+    if (ledger->is_iwarp)
+        script.early_receives = receives;
     script.timeout = random_next(&random) % 32 ? 5000000 : 1 + random_next(&random) % 3000;
     script.recycles = random_next(&random) % 2;
     return script;
@@ -88,7 +90,14 @@ static void compare(uint64_t connection, enum side side)
     const struct account *theirs = &ledger->entries[connection].accounts[!side];
     const char *who = side == CLIENT ? "client" : "server";
     struct script script = script_for(connection, side);
-    for (int i = 0; i < mine->succeeded; i++)
+    /* On iWARP a success shows arrival only in a read, of everything before it. */
+    int proven = mine->succeeded;
+    while (ledger->is_iwarp && proven > 0 && script.steps[proven - 1].operation != READ)
+        proven--;
+    if (mine->was_graceful && mine->event == DISCONNECTED && theirs->established &&
+        !theirs->closed_itself && !ledger->faults_are_injected)
+        proven = mine->succeeded;
+    for (int i = 0; i < proven; i++)
         if (script.steps[i].operation != READ && !(theirs->arrived & 1 << i))
             FAIL("connection %" PRIu64 ": the %s's %s %d completed, but did not arrive", connection,
                  who, script.steps[i].operation == SEND ? "send" : "write", i);

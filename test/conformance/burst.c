@@ -89,6 +89,7 @@ TEST(lands_though_the_sender_makes_no_more_calls)
 
 TEST(waits_for_receives_that_run_out_in_its_midst)
 {
+    require_waiting_sends();
     const int count = 30, ready = 11;
     struct pair p = pair_in_full_swing();
     post_receives(&p.server, 0, ready);

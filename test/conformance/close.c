@@ -89,11 +89,59 @@ TEST_EACH(straight_after_sending_loses_nothing_that_completed, closes)
 
     int sent = 8 + expect_settled(from->requests, 8, 24);
     int received = expect_settled(to->receives, 0, QUEUE_DEPTH);
-    CHECK(sent <= received && received <= 32);
+    /* An iWARP adapter that is still sending resets the stream, with whatever is in it. */
+    CHECK(sent <= received || (is_iwarp(from->node) && row->how == ABRUPT));
+    CHECK(received <= 32);
     if (row->how == GRACEFUL)
         EQUAL(sent, 32);
     for (int i = 0; i < received; i++)
         expect_pattern(slot(to, i), SLOT, i);
+}
+
+static const struct leaving {
+    const char *name;
+    enum { BY_DISCONNECT, BY_FREE, BY_IA_CLOSE } how;
+} leavings[] = {{"abrupt", BY_DISCONNECT}, {"free", BY_FREE}, {"ia_close", BY_IA_CLOSE}};
+
+TEST_EACH(once_every_send_has_completed_loses_none, leavings)
+{
+    const size_t size = 32 << 10;
+    struct pair p = pair_connected();
+    struct region source = region_make(p.client.node, size, LOCAL_ACCESS);
+    struct region sink = region_make(p.server.node, QUEUE_DEPTH * size, LOCAL_ACCESS);
+    pattern_fill(source.bytes, size, 1);
+    for (int i = 0; i < QUEUE_DEPTH; i++) {
+        OK(dat_ep_post_recv(p.server.ep, 1, LOCAL(sink, i * size, size), COOKIE(i), 0));
+        OK(dat_ep_post_send(p.client.ep, 1, LOCAL(source, 0, size), COOKIE(i), 0));
+    }
+    EQUAL(expect_settled(p.client.requests, 0, QUEUE_DEPTH), QUEUE_DEPTH);
+    if (row->how == BY_IA_CLOSE)
+        node_close(p.client.node, ABRUPT);
+    else
+        OK(row->how == BY_FREE ? dat_ep_free(p.client.ep) : dat_ep_disconnect(p.client.ep, ABRUPT));
+
+    expect_end(&p.server, DISCONNECTED);
+    EQUAL(expect_settled(p.server.receives, 0, QUEUE_DEPTH), QUEUE_DEPTH);
+    for (int i = 0; i < QUEUE_DEPTH; i++)
+        expect_pattern(sink.bytes + i * size, size, 1);
+}
+
+/* The adapter may know of the close before the provider does. */
+TEST(posts_just_after_the_peers_close_are_taken_and_end_quietly)
+{
+    struct pair p = pair_make();
+    for (int round = 0; round < 16; round++) {
+        reconnect(&p);
+        post_receives(&p.server, 0, 1);
+        OK(dat_ep_disconnect(p.client.ep, ABRUPT));
+        for (int i = 0; i < 16; i++) {
+            post_receives(&p.server, 1 + i, 1);
+            post_sends(&p.server, 32 + i, 1);
+        }
+        expect_both_end(&p);
+        expect_flushed(p.server.receives, 0, 17);
+        expect_settled(p.server.requests, 32, 16);
+    }
 }
 
 TEST(graceful_straight_after_receiving_lets_that_send_succeed)
@@ -174,6 +222,7 @@ TEST(graceful_finishes_reads)
 
 static struct pair pair_draining(void)
 {
+    require_waiting_sends();
     struct pair p = pair_connected();
     post_sends(&p.client, 0, 4);
     OK(dat_ep_disconnect(p.client.ep, GRACEFUL));
@@ -333,7 +382,7 @@ TEST_EACH(while_connecting, abandons)
         DAT_COUNT more;
         if (dat_evd_wait(listener.evd, MOMENT, 1, &event, &more) == DAT_SUCCESS) {
             OK(dat_cr_accept(ARRIVAL(event).cr_handle, model.server.ep, 0, NULL));
-            expect_end(&model.server, DAT_CONNECTION_EVENT_ACCEPT_COMPLETION_ERROR);
+            expect_accept_in_vain(&model.server);
             OK(dat_ep_reset(model.server.ep));
         }
         expect_empty(client.connection);
@@ -359,7 +408,7 @@ TEST(just_as_the_request_leaves_ends_the_accept_too)
     DAT_EVENT event;
     while (dat_evd_wait(listener->evd, MOMENT, 1, &event, &(DAT_COUNT){0}) == DAT_SUCCESS) {
         OK(dat_cr_accept(ARRIVAL(event).cr_handle, model.server.ep, 0, NULL));
-        expect_end(&model.server, DAT_CONNECTION_EVENT_ACCEPT_COMPLETION_ERROR);
+        expect_accept_in_vain(&model.server);
         OK(dat_ep_reset(model.server.ep));
     }
 }
@@ -421,6 +470,7 @@ TEST(free_keeps_queued_completions_and_flushes_the_rest)
     post_receives(&p.server, 0, 16);
     post_sends(&p.client, 0, 8);
     expect_sent(&p.client, 0, 8);
+    await_arrival(&p.client);
     OK(dat_ep_free(p.server.ep));
     struct end successor = end_planned(p.server.node, end_like(&p.server));
 
@@ -463,8 +513,12 @@ TEST(reconnecting_under_traffic_carries_nothing_over)
 
         int at_server = expect_settled(p.server.receives, out, 24);
         int at_client = expect_settled(p.client.receives, back, 24);
-        CHECK(expect_settled(p.client.requests, out, 16) <= at_server && at_server <= 16);
-        CHECK(expect_settled(p.server.requests, back, 16) <= at_client && at_client <= 16);
+        const bool completes_early = is_iwarp(p.client.node);
+        CHECK(expect_settled(p.client.requests, out, 16) <= at_server || completes_early);
+        CHECK(expect_settled(p.server.requests, back, 16) <= at_client || completes_early);
+        CHECK(at_server <= 16 && at_client <= 16);
+        if (close->how == GRACEFUL)
+            EQUAL(close->by_server ? at_client : at_server, 16);
         for (int i = 0; i < at_server; i++)
             expect_pattern(slot(&p.server, out + i), SLOT, out + i);
         for (int i = 0; i < at_client; i++)
@@ -474,6 +528,7 @@ TEST(reconnecting_under_traffic_carries_nothing_over)
 
 TEST(reconnecting_before_the_old_peer_has_noticed)
 {
+    require_waiting_sends();
     struct end client = end_make(client_node());
     for (int round = 0; round < 4; round++) {
         struct end server = end_make(server_node());

@@ -5,7 +5,6 @@
 
 #define NON_PEER_REJECTED DAT_CONNECTION_EVENT_NON_PEER_REJECTED
 #define PEER_REJECTED DAT_CONNECTION_EVENT_PEER_REJECTED
-#define ACCEPT_ERROR DAT_CONNECTION_EVENT_ACCEPT_COMPLETION_ERROR
 
 static void expect_reusable(const struct pair *pair)
 {
@@ -182,7 +181,7 @@ TEST_EACH(accept_after_the_client_gave_up_is_an_accept_error, ways_to_give_up)
 
     post_receives(&p.server, 0, 4);
     OK(dat_cr_accept(request, p.server.ep, 0, NULL));
-    expect_end(&p.server, ACCEPT_ERROR);
+    expect_accept_in_vain(&p.server);
     expect_flushed(p.server.receives, 0, 4);
     p.client = end_make(client_node());
     expect_reusable(&p);

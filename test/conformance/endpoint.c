@@ -59,9 +59,13 @@ TEST(status_follows_the_outstanding_work)
 {
     struct pair p = pair_connected();
     expect_idle(&p.client, true, true);
+    const bool send_waits = !is_iwarp(p.client.node);
+    post_receives(&p.server, 0, send_waits ? 0 : 3);
     post_sends(&p.client, 0, 1);
-    expect_idle(&p.client, true, false);
-    post_receives(&p.server, 0, 3);
+    if (send_waits) {
+        expect_idle(&p.client, true, false);
+        post_receives(&p.server, 0, 3);
+    }
     expect_idle(&p.server, false, true);
     expect_sent(&p.client, 0, 1);
     expect_received(&p.server, 0, 1);

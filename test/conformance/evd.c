@@ -43,6 +43,7 @@ static void produce(struct source *source, int count)
         if (source->pair.client.ep) {
             post_sends(&source->pair.client, source->made, 1);
             expect_sent(&source->pair.client, source->made, 1);
+            await_arrival(&source->pair.client);
         } else {
             OK(post_software_event(source->evd, source->made));
         }

@@ -8,6 +8,7 @@ static uint64_t *word(const struct region *region, int index)
 
 TEST(immediate_data_takes_a_receive_without_writing_to_it)
 {
+    require_immediate_data();
     static const size_t sizes[] = {0, 8, 5000, 200000};
     struct pair p = pair_connected();
     struct region source = region_make(p.client.node, 200000, LOCAL_ACCESS);
@@ -30,6 +31,7 @@ TEST(immediate_data_takes_a_receive_without_writing_to_it)
 
 TEST(immediate_data_waits_for_a_receive)
 {
+    require_immediate_data();
     struct pair p = pair_connected();
     OK(dat_ib_post_rdma_write_immed(p.client.ep, 1, LOCAL(p.client.memory, 0, 8), COOKIE(1),
                                     REMOTE(p.server.memory, 0, 8), 5, 0));
@@ -41,6 +43,7 @@ TEST(immediate_data_waits_for_a_receive)
 
 TEST(failure_sets_both_statuses)
 {
+    require_immediate_data();
     struct pair p = pair_connected();
     post_receives(&p.server, 0, 1);
     DAT_RMR_TRIPLET wrong = remote_part(&p.server.memory, p.server.memory.size, 8);

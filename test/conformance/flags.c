@@ -33,6 +33,7 @@ TEST(suppress_applies_to_rdma_too)
 
 TEST(suppressed_failure_is_reported)
 {
+    require_waiting_sends();
     struct pair p = pair_connected();
     for (int i = 0; i < 3; i++)
         OK(try_send(&p.client, i, SUPPRESS));

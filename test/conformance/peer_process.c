@@ -82,7 +82,7 @@ TEST(killed_under_a_stream_of_requests)
         OK(dat_ep_post_rdma_write(end.ep, 1, LOCAL(near, 0, size), COOKIE(i),
                                   REMOTE(peer.memory, 0, size), 0));
     }
-    CHECK(expect_settled(end.requests, 0, QUEUE_DEPTH) <= QUEUE_DEPTH / 2);
+    CHECK(expect_settled(end.requests, 0, QUEUE_DEPTH) <= QUEUE_DEPTH / 2 || is_iwarp(end.node));
     expect_loss(&end);
     expect_quiet(end.connection);
 }
@@ -121,12 +121,14 @@ TEST(stopped_peer_holds_up_no_close)
     peer_stop(&peer);
 
     post_receives(&abrupt, 0, 4);
-    post_sends(&abrupt, 4, 4);
+    /* The peer has one receive, and on iWARP a second send would end the connection. */
+    const int sends = is_iwarp(abrupt.node) ? 1 : 4;
+    post_sends(&abrupt, 4, sends);
     OK(dat_ep_disconnect(abrupt.ep, ABRUPT));
     expect_state(&abrupt, DAT_EP_STATE_DISCONNECTED);
     expect_end(&abrupt, DISCONNECTED);
     expect_flushed(abrupt.receives, 0, 4);
-    CHECK(expect_settled(abrupt.requests, 4, 4) <= 1);
+    CHECK(expect_settled(abrupt.requests, 4, sends) <= 1);
 
     OK(dat_ep_free(freed.ep));
     OK(connect_with(&late, &peer.listener, 200000, 0, NULL));

@@ -66,8 +66,20 @@ static DAT_RETURN post(const struct end *end, enum access access, DAT_LMR_TRIPLE
 
 static void expect_both_broken(const struct pair *p)
 {
-    expect_end(&p->client, BROKEN);
+    expect_broken_remotely(&p->client);
     expect_end(&p->server, BROKEN);
+}
+
+/* On iWARP a write may have completed before it is refused, and a read is told no reason. */
+static void expect_access_refused(const struct end *end, enum access access)
+{
+    if (!is_iwarp(end->node)) {
+        expect_completion(end->requests, 0, DAT_DTO_ERR_REMOTE_ACCESS);
+        return;
+    }
+    const DAT_EVENT event = expect_event(end->requests, DAT_DTO_COMPLETION_EVENT);
+    EQUAL(DTO(event).user_cookie.as_64, 0);
+    CHECK(access == WRITE || DTO(event).status != DAT_DTO_SUCCESS);
 }
 
 static const struct fault remote_faults[] = {
@@ -106,11 +118,17 @@ TEST_EACH(remote, remote_faults)
 
     OK(post(&p.client, row->access, LOCAL(p.client.memory, 0, length), &victim.remote));
     post_sends(&p.client, 1, 2);
-    expect_completion(p.client.requests, 0, DAT_DTO_ERR_REMOTE_ACCESS);
+    expect_access_refused(&p.client, row->access);
     expect_both_broken(&p);
-    expect_flushed(p.client.requests, 1, 2);
+    if (is_iwarp(p.client.node) && row->access == WRITE)
+        expect_settled(p.client.requests, 1, 2);
+    else
+        expect_flushed(p.client.requests, 1, 2);
     expect_flushed(p.client.receives, 8, 2);
-    EQUAL(expect_settled(p.server.receives, 1, 2), 0);
+    /* iWARP checks a read when it comes to answer it, and the sends may have landed by then. */
+    const int landed = expect_settled(p.server.receives, 1, 2);
+    CHECK(landed == 0 || (is_iwarp(p.server.node) && row->access == READ));
+    zero_fill(slot(&p.server, 1), (size_t)landed * SLOT);
     expect_pattern(victim.memory, 3 * SIZE, 1);
     expect_pattern(slot(&p.client, 0), SLOT, 2);
     expect_zeros(p.server.memory.bytes, p.server.memory.size);
@@ -155,7 +173,8 @@ TEST_EACH(local, local_faults)
         expect_empty(p.client.requests);
     } else {
         DAT_DTO_COMPLETION_STATUS status = DTO(next_event(p.client.requests)).status;
-        if (!is_soft_roce(p.client.node) || status != DAT_DTO_ERR_FLUSHED)
+        if (!(is_soft_roce(p.client.node) && status == DAT_DTO_ERR_FLUSHED) &&
+            !(is_siw(p.client.node) && status == DAT_DTO_ERR_LOCAL_EP))
             EQUAL(status, DAT_DTO_ERR_LOCAL_PROTECTION);
         expect_end(&p.client, BROKEN);
         expect_loss(&p.server);
@@ -175,7 +194,7 @@ static void expect_receive_fails(const struct pair *p, DAT_DTO_COMPLETION_STATUS
 {
     post_receives(&p->server, 1, 2);
     post_sends(&p->client, 0, 2);
-    EQUAL(expect_settled(p->client.requests, 0, 2), 0);
+    CHECK(expect_settled(p->client.requests, 0, 2) == 0 || is_iwarp(p->client.node));
     DAT_DTO_COMPLETION_STATUS got = DTO(next_event(p->server.receives)).status;
     if (!is_soft_roce(p->server.node) || got != DAT_DTO_ERR_LOCAL_LENGTH)
         EQUAL(got, status);
@@ -212,7 +231,7 @@ TEST(message_longer_than_its_receive)
     expect_zeros(slot(&p.server, 1) - 1, SLOT);
 }
 
-TEST(long_write_that_ends_out_of_bounds_writes_nothing)
+TEST(long_write_that_ends_out_of_bounds_is_refused)
 {
     const size_t size = 200000;
     struct pair p = pair_connected();
@@ -220,9 +239,11 @@ TEST(long_write_that_ends_out_of_bounds_writes_nothing)
     struct region target = region_make(p.server.node, size, ALL_ACCESS);
     pattern_fill(source.bytes, size + 1, 1);
     OK(post(&p.client, WRITE, LOCAL(source, 0, size + 1), REMOTE(target, 0, size + 1)));
-    expect_completion(p.client.requests, 0, DAT_DTO_ERR_REMOTE_ACCESS);
+    expect_access_refused(&p.client, WRITE);
     expect_both_broken(&p);
-    expect_zeros(target.bytes, size);
+    /* iWARP checks each packet on its own, so all but the last have landed. */
+    const size_t intact = is_iwarp(p.server.node) ? 1 : size;
+    expect_zeros(target.bytes + size - intact, intact);
 }
 
 TEST(key_that_worked_stops_working_when_its_region_is_freed)
@@ -231,11 +252,12 @@ TEST(key_that_worked_stops_working_when_its_region_is_freed)
     struct region target = region_make(p.server.node, SLOT, ALL_ACCESS);
     OK(post(&p.client, WRITE, LOCAL(p.client.memory, 0, SLOT), REMOTE(target, 0, SLOT)));
     expect_done(p.client.requests, 0, DAT_DTO_RDMA_WRITE, SLOT);
+    await_arrival(&p.client);
     OK(dat_lmr_free(target.lmr));
 
     pattern_fill(slot(&p.client, 0), SLOT, 1);
     OK(post(&p.client, WRITE, LOCAL(p.client.memory, 0, SLOT), REMOTE(target, 0, SLOT)));
-    expect_completion(p.client.requests, 0, DAT_DTO_ERR_REMOTE_ACCESS);
+    expect_access_refused(&p.client, WRITE);
     expect_both_broken(&p);
     expect_zeros(target.bytes, SLOT);
     expect_working(&bystanders.client, &bystanders.server);
@@ -257,7 +279,7 @@ TEST(fault_that_meets_a_close_gives_one_event_each)
             expect_quiet(p.client.receives);
         OK(dat_ep_disconnect((round & 1 ? &p.client : &p.server)->ep,
                              round & 2 ? ABRUPT : GRACEFUL));
-        EQUAL(expect_settled(p.client.requests, 0, 1), 0);
+        CHECK(expect_settled(p.client.requests, 0, 1) == 0 || is_iwarp(p.client.node));
         expect_loss(&p.client);
         expect_loss(&p.server);
         OK(dat_ep_reset(p.client.ep));

@@ -44,6 +44,7 @@ static void deliver(const struct end *client, int first, int count)
 {
     post_sends(client, first, count);
     expect_sent(client, first, count);
+    await_arrival(client);
 }
 
 static DAT_SRQ_PARAM srq_parameters(DAT_SRQ_HANDLE srq)
@@ -129,14 +130,23 @@ TEST(each_completion_has_its_own_buffer_and_endpoint)
     }
 }
 
-TEST(send_waits_for_an_empty_srq_and_scatters)
+TEST(send_waits_for_an_empty_srq)
 {
+    require_waiting_sends();
     struct pool pool = pool_make();
     post_sends(&pool.client, 0, 1);
     expect_quiet(pool.client.requests);
+    supply(&pool, 0, 1);
+    expect_received(&pool.server, 0, 1);
+}
+
+TEST(buffer_scatters)
+{
+    struct pool pool = pool_make();
     DAT_LMR_TRIPLET halves[] = {local_part(&pool.server.memory, 0, 100),
                                 local_part(&pool.server.memory, 100, SLOT)};
     OK(dat_srq_post_recv(pool.srq, 2, halves, COOKIE(0)));
+    post_sends(&pool.client, 0, 1);
     expect_received(&pool.server, 0, 1);
     pass_message(&pool.server, &pool.client, 1);
 }

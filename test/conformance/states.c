@@ -60,6 +60,8 @@ static struct end connecting(void)
 
 static struct end accepted(void)
 {
+    if (is_iwarp(client_node()))
+        test_skip("on iWARP an accept does not wait for the requester");
     struct end end = unconnected();
     struct peer peer = peer_start(0);
     peer_connect_to(&peer, listener_of(end.node));
@@ -76,6 +78,7 @@ static struct end connected(void)
 
 static struct end draining(void)
 {
+    require_waiting_sends();
     struct end end = connected();
     post_sends(&end, 9, 1);
     OK(dat_ep_disconnect(end.ep, GRACEFUL));
@@ -108,6 +111,11 @@ static const struct state {
     {"disconnected", disconnected, DAT_EP_STATE_DISCONNECTED, DISCONNECT | FREE | RESET | REQUEST},
 };
 
+static bool has_immediate_data(const struct end *end)
+{
+    return node_offers(end->node, DAT_IB_ATTR_IMMED_DATA);
+}
+
 static void expect_requests(const struct end *end, DAT_RETURN_TYPE result)
 {
     DAT_LMR_TRIPLET *near = LOCAL(end->memory, 0, 8);
@@ -115,7 +123,8 @@ static void expect_requests(const struct end *end, DAT_RETURN_TYPE result)
     FAILS(result, dat_ep_post_send(end->ep, 1, near, COOKIE(0), 0));
     FAILS(result, dat_ep_post_rdma_write(end->ep, 1, near, COOKIE(1), far, 0));
     FAILS(result, dat_ep_post_rdma_read(end->ep, 1, near, COOKIE(2), far, 0));
-    FAILS(result, dat_ib_post_rdma_write_immed(end->ep, 1, near, COOKIE(3), far, 0, 0));
+    if (has_immediate_data(end))
+        FAILS(result, dat_ib_post_rdma_write_immed(end->ep, 1, near, COOKIE(3), far, 0, 0));
 }
 
 static void expect_refusals(const struct end *end, unsigned allowed)
@@ -202,7 +211,7 @@ TEST(disconnected_endpoint_flushes_requests)
 {
     struct end end = disconnected();
     expect_requests(&end, DAT_SUCCESS);
-    expect_flushed(end.requests, 0, 4);
+    expect_flushed(end.requests, 0, 3 + has_immediate_data(&end));
     OK(dat_ep_disconnect(end.ep, GRACEFUL));
     OK(dat_ep_disconnect(end.ep, ABRUPT));
     expect_quiet(end.connection);

@@ -82,6 +82,7 @@ enum { POSTERS = 3, POSTS = 200, TOTAL = POSTERS * POSTS };
 struct crowd {
     struct pair pair;
     atomic_int completed, seen[TOTAL];
+    atomic_int claimed, credits; /* no more is sent than the peer has receives for */
 };
 
 static void take_completion(struct crowd *crowd)
@@ -99,15 +100,16 @@ static void take_completion(struct crowd *crowd)
 }
 
 /* Each poster's messages have a length of their own, and count upwards in their first word. */
-static void receive_from_all(const struct end *end)
+static void receive_from_all(struct crowd *crowd)
 {
+    const struct end *end = &crowd->pair.server;
     uint64_t next[POSTERS] = {0};
-    post_receives(end, 0, QUEUE_DEPTH);
     for (int i = 0; i < TOTAL; i++) {
         size_t length = DTO(expect_completion(end->receives, i, DAT_DTO_SUCCESS)).transfered_length;
         CHECK(length >= 8 && length < 8 + POSTERS);
         EQUAL(load_word(slot(end, i)), next[length - 8]++);
         post_receives(end, i + QUEUE_DEPTH, 1);
+        crowd->credits++;
     }
 }
 
@@ -115,29 +117,31 @@ static void post_and_poll(void *shared, int index)
 {
     struct crowd *crowd = shared;
     if (index == POSTERS) {
-        receive_from_all(&crowd->pair.server);
+        receive_from_all(crowd);
         return;
     }
     struct region counts = region_make(client_node(), 8 * POSTS + POSTERS, LOCAL_ACCESS);
     for (uint64_t i = 0; i < POSTS; i++)
         memcpy(counts.bytes + 8 * i, &i, 8);
-    for (int i = 0; i < POSTS;) {
-        DAT_RETURN result =
-            dat_ep_post_send(crowd->pair.client.ep, 1, LOCAL(counts, 8 * i, 8 + index),
-                             COOKIE(index * POSTS + i), 0);
-        if (DAT_GET_TYPE(result) == DAT_INSUFFICIENT_RESOURCES) {
-            take_completion(crowd);
-            continue;
-        }
+    for (int i = 0; i < POSTS; i++) {
+        const int claim = crowd->claimed++;
+        AWAIT(claim < crowd->credits);
+        DAT_RETURN result;
+        do {
+            result = dat_ep_post_send(crowd->pair.client.ep, 1, LOCAL(counts, 8 * i, 8 + index),
+                                      COOKIE(index * POSTS + i), 0);
+            if (result != DAT_SUCCESS)
+                take_completion(crowd);
+        } while (DAT_GET_TYPE(result) == DAT_INSUFFICIENT_RESOURCES);
         OK(result);
-        i++;
     }
     AWAIT((take_completion(crowd), crowd->completed == TOTAL));
 }
 
 TEST(several_threads_post_to_one_endpoint_and_poll_one_evd)
 {
-    struct crowd crowd = {.pair = pair_connected()};
+    struct crowd crowd = {.pair = pair_connected(), .credits = QUEUE_DEPTH};
+    post_receives(&crowd.pair.server, 0, QUEUE_DEPTH);
     in_parallel(POSTERS + 1, post_and_poll, &crowd);
     expect_empty(crowd.pair.client.requests);
 }
@@ -178,8 +182,8 @@ TEST(posts_that_race_with_a_close_complete_exactly_once)
         expect_end(&p.client, DISCONNECTED);
         expect_end(&p.server, DISCONNECTED);
         expect_flushed(p.client.receives, 0, cut.receives);
-        CHECK(expect_settled(p.client.requests, 0, cut.sends) <=
-              expect_settled(p.server.receives, 0, QUEUE_DEPTH));
+        const int sent = expect_settled(p.client.requests, 0, cut.sends);
+        CHECK(sent <= expect_settled(p.server.receives, 0, QUEUE_DEPTH) || is_iwarp(p.client.node));
         OK(dat_ep_reset(p.client.ep));
         OK(dat_ep_reset(p.server.ep));
     }
@@ -191,10 +195,10 @@ static void play_ping_pong(void *shared, int index)
     const struct end *end = index ? &p->server : &p->client;
     for (int i = 0; i < 300; i++) {
         if (i % 2 == index) {
+            post_receives(end, i + 1, 1);
             post_sends(end, i, 1);
             expect_sent(end, i, 1);
         } else {
-            post_receives(end, i, 1);
             expect_received(end, i, 1);
         }
     }
@@ -203,6 +207,7 @@ static void play_ping_pong(void *shared, int index)
 TEST(sleeping_ping_pong_never_misses_a_wake_up)
 {
     struct pair p = pair_connected();
+    post_receives(&p.server, 0, 1);
     in_parallel(2, play_ping_pong, &p);
 }
 

@@ -35,6 +35,8 @@ static void transfer(const struct pair *p, DAT_DTOS code, int count, DAT_LMR_TRI
     expect_done(p->client.requests, 1, code, length);
     if (code == DAT_DTO_SEND)
         expect_done(p->server.receives, 2, DAT_DTO_RECEIVE, length);
+    if (code == DAT_DTO_RDMA_WRITE)
+        await_arrival(&p->client);
 }
 
 TEST_EACH(every_size_arrives_whole_and_touches_nothing_else, operations)
@@ -183,6 +185,7 @@ TEST(client_may_send_before_the_server_has_seen_its_event)
 
 TEST(send_waits_for_a_receive_and_holds_back_later_writes)
 {
+    require_waiting_sends();
     struct pair p = pair_connected();
     post_sends(&p.client, 0, 2);
     pattern_fill(slot(&p.client, 2), SLOT, 2);
@@ -199,6 +202,43 @@ TEST(send_waits_for_a_receive_and_holds_back_later_writes)
     expect_received(&p.server, 0, 2);
     expect_sent(&p.client, 0, 2);
     expect_done(p.client.requests, 2, DAT_DTO_RDMA_WRITE, SLOT);
+}
+
+TEST(send_with_no_receive_waits_or_on_iwarp_ends_the_connection)
+{
+    struct pair p = pair_connected();
+    post_receives(&p.client, 1, 2);
+    post_sends(&p.client, 0, 1);
+    if (is_iwarp(p.client.node)) {
+        expect_broken_remotely(&p.client);
+        expect_broken_remotely(&p.server);
+        expect_settled(p.client.requests, 0, 1);
+        expect_flushed(p.client.receives, 1, 2);
+        expect_empty(p.server.receives);
+    } else {
+        expect_quiet(p.client.requests);
+        post_receives(&p.server, 0, 1);
+        expect_received(&p.server, 0, 1);
+    }
+}
+
+TEST(requests_behind_a_read_complete_after_it)
+{
+    const size_t size = 1 << 20;
+    struct pair p = pair_connected();
+    struct region near = region_make(p.client.node, size, LOCAL_ACCESS);
+    struct region far = region_make(p.server.node, size, ALL_ACCESS);
+    pattern_fill(far.bytes, size, 1);
+    post_receives(&p.server, 1, 2);
+    OK(dat_ep_post_rdma_read(p.client.ep, 1, LOCAL(near, 0, size), COOKIE(0), REMOTE(far, 0, size),
+                             0));
+    post_sends(&p.client, 1, 2);
+    OK(dat_ep_post_rdma_read(p.client.ep, 1, LOCAL(near, 0, 8), COOKIE(3), REMOTE(far, 0, 8),
+                             DAT_COMPLETION_BARRIER_FENCE_FLAG));
+    expect_done(p.client.requests, 0, DAT_DTO_RDMA_READ, size);
+    expect_pattern(near.bytes, size, 1);
+    expect_sent(&p.client, 1, 2);
+    expect_done(p.client.requests, 3, DAT_DTO_RDMA_READ, 8);
 }
 
 TEST(data_lands_while_neither_side_makes_a_call)
@@ -299,6 +339,7 @@ TEST(local_length_counts_and_stated_sizes_are_not_enforced)
 
 TEST(full_queue_refuses_and_loses_nothing)
 {
+    require_waiting_sends();
     struct pair p = pair_connected();
     DAT_EP_ATTR attr = ep_parameters(p.client.ep).ep_attr;
     CHECK(attr.max_recv_dtos >= QUEUE_DEPTH && attr.max_request_dtos >= QUEUE_DEPTH);

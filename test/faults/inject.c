@@ -22,7 +22,8 @@ TEST(break_ends_a_connection_every_so_many_requests)
         post_sends(&p.client, 9, 1);
         expect_end(&p.client, BROKEN);
         expect_loss(&p.server);
-        CHECK(expect_settled(p.client.requests, 9, 1) <= expect_settled(p.server.receives, 9, 2));
+        const int sent = expect_settled(p.client.requests, 9, 1);
+        CHECK(sent <= expect_settled(p.server.receives, 9, 2) || is_iwarp(p.client.node));
         OK(dat_ep_reset(p.client.ep));
         OK(dat_ep_reset(p.server.ep));
     }

@@ -34,6 +34,7 @@ struct side {
     struct listener listener;
     DAT_CNO_HANDLE cno;
     DAT_SRQ_HANDLE srq;
+    bool has_windows;
     DAT_RMR_HANDLE rmr;
 };
 
@@ -55,7 +56,8 @@ static void create_objects(struct side *side, bool with_srq, DAT_SERVICE_TYPE se
                          (DAT_REGION_DESCRIPTION){.for_va = end->memory.bytes}, end->memory.size,
                          node->pz, ALL_ACCESS, DAT_VA_TYPE_VA, &end->memory.lmr,
                          &end->memory.lmr_context, &end->memory.rmr_context, NULL, NULL));
-    TWICE(dat_rmr_create(node->pz, &side->rmr));
+    if (side->has_windows)
+        TWICE(dat_rmr_create(node->pz, &side->rmr));
     DAT_EP_PARAM wanted = {.ep_attr = usual_attributes()};
     wanted.ep_attr.service_type = service;
     wanted.ep_attr.max_message_size = SLOT;
@@ -78,7 +80,8 @@ static void create_objects(struct side *side, bool with_srq, DAT_SERVICE_TYPE se
 /* A graceful close succeeds only if no object was left behind. */
 static void free_objects(struct side *side)
 {
-    OK(dat_rmr_free(side->rmr));
+    if (side->has_windows)
+        OK(dat_rmr_free(side->rmr));
     end_free(&side->end);
     if (side->srq) {
         OK(dat_srq_free(side->srq));
@@ -145,6 +148,8 @@ static bool try_to_transfer(const struct side *client, const struct side *server
         return false;
     CHECK(completes(to->receives, 0));
     expect_pattern(slot(to, 0), SLOT, 0);
+    if (!client->has_windows)
+        return true;
     TWICE(dat_rmr_bind(client->rmr, from->memory.lmr, near, DAT_MEM_PRIV_REMOTE_READ_FLAG,
                        DAT_VA_TYPE_VA, from->ep, COOKIE(3), 0, &(DAT_RMR_CONTEXT){0}));
     return BIND(take(from->requests)).status == DAT_DTO_SUCCESS;
@@ -204,6 +209,7 @@ static void run_session(const struct session *session, int failing_call)
     struct side server = {.node = node_open(options.peer_ia)};
     struct node node = {0};
     struct side client = {.node = &node};
+    client.has_windows = server.has_windows = server.node->attr.max_rmrs > 0;
     snprintf(plan, sizeof plan, "fail=%d", failing_call);
     setenv("DAPL_INJECT", plan, 1);
     DAT_RETURN result = dat_ia_open(options.ia, 8, &node.async, &node.ia);

@@ -93,6 +93,16 @@ bool same_host(const void *address, const void *other);
 void *kit_allocate(size_t size); /* zeroed, page-aligned, and freed after the test */
 void kit_tear_down(void);
 
+/* fabric.c */
+bool is_iwarp(const struct node *node);
+bool is_siw(const struct node *node); /* its known faults are in doc/testing.md */
+void require_waiting_sends(void);     /* these two skip the test */
+void require_immediate_data(void);
+/* After its requests have completed, which on iWARP does not show that they have arrived. */
+void await_arrival(const struct end *from);
+void expect_broken_remotely(const struct end *end); /* BROKEN, where the adapter is told why */
+void expect_accept_in_vain(const struct end *end);  /* the requester had given up */
+
 /* memory.c */
 struct region region_make(struct node *node, size_t size, DAT_MEM_PRIV_FLAGS access);
 struct region region_in_zone(struct node *node, DAT_PZ_HANDLE pz, size_t size,

@@ -133,9 +133,11 @@ static DAT_EP_HANDLE echo_endpoint(void)
 {
     DAT_EP_HANDLE ep;
     DAT_EP_ATTR attr = usual_attributes();
-    attr.max_recv_dtos = attr.max_request_dtos = echo.receives + 1;
+    /* A buffer is posted again only after its echo, and on iWARP the next message cannot wait. */
+    const int receives = echo.receives + (is_iwarp(echo.node) ? 2 : 0);
+    attr.max_recv_dtos = attr.max_request_dtos = receives + 1;
     OK(dat_ep_create(echo.node->ia, echo.node->pz, echo.evd, echo.evd, echo.evd, &attr, &ep));
-    for (int i = 0; i < echo.receives; i++)
+    for (int i = 0; i < receives; i++)
         echo_post(ep, echo.buffers_taken++ % (echo.buffers.size / SLOT), false, SLOT);
     return ep;
 }
