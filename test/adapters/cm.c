@@ -63,7 +63,13 @@ int rdma_init_qp_attr(struct rdma_cm_id *id, struct ibv_qp_attr *attr, int *mask
     if (*mask & IBV_QP_PKEY_INDEX)
         attr->pkey_index = IPOIB_PKEY_INDEX;
     if (*mask & IBV_QP_AV) {
-        *path = (struct ibv_ah_attr){.dlid = lid_of(&path->grh.dgid), .port_num = path->port_num};
+        union ibv_gid peer = path->grh.dgid;
+        gid_to_infiniband(&peer);
+        *path = (struct ibv_ah_attr){.dlid = lid_of(&peer), .port_num = path->port_num};
+        path->is_global =
+            needs_grh(path->dlid) || needs_grh(lid_of(&id->route.addr.addr.ibaddr.sgid));
+        if (path->is_global)
+            path->grh = (struct ibv_global_route){.dgid = peer, .hop_limit = 1};
         qp_number_from_cm = attr->dest_qp_num;
     }
     if ((*mask & IBV_QP_PATH_MTU) && id->route.num_paths && id->route.path_rec->mtu > IBV_MTU_4096)

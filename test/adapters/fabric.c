@@ -3,7 +3,8 @@
  *
  * InfiniBand: each IPv4 /24 is a subnet. A port's LID is the last byte of its address, so that two
  * subnets use the same LIDs, and its GUID ends in the whole address. Ports with an even LID are
- * limited members of IPoIB's partition. A datagram's TTL tells whether it was sent with a GRH.
+ * limited members of IPoIB's partition, and are the virtual functions of a family that has them. A
+ * datagram's TTL tells whether it was sent with a GRH.
  *
  * RoCE with v1 GIDs: real entry N appears as 2N (v1) and 2N+1 (v2), and only v2 is forwarded.
  */
@@ -72,6 +73,11 @@ static uint16_t own_lid(struct device *device)
     return ntohl(own_address(device).s_addr) & 0xff;
 }
 
+bool needs_grh(uint16_t lid)
+{
+    return family->has_virtual_functions && lid % 2 == 0;
+}
+
 void port_describe(struct device *device, struct ibv_port_attr *attr)
 {
     attr->lid = family->lid;
@@ -84,7 +90,7 @@ void port_describe(struct device *device, struct ibv_port_attr *attr)
     attr->sm_lid = 1;
     attr->gid_tbl_len = 8;
     attr->pkey_tbl_len = 128;
-    attr->flags = 0;
+    attr->flags = needs_grh(attr->lid) ? IBV_QPF_GRH_REQUIRED : 0;
     attr->port_cap_flags &= ~IBV_PORT_IP_BASED_GIDS;
 }
 
@@ -187,13 +193,15 @@ int path_to_real(struct device *device, struct ibv_ah_attr *path, bool *leads_no
     }
     if (family->fabric != INFINIBAND)
         return 0;
-    if (path->port_num != 1 || (path->is_global && path->grh.sgid_index != 0))
+    if (path->port_num != 1 ||
+        (path->is_global ? path->grh.sgid_index != 0 : needs_grh(own_lid(device))))
         return EINVAL;
     const uint32_t subnet = ntohl(own_address(device).s_addr) & ~0xffu;
     const struct in_addr to = {htonl(subnet | (path->dlid & 0xff))};
     const union ibv_gid its_gid = gid_from(infiniband_prefix, to);
     *leads_nowhere = path->dlid < 1 || path->dlid > 254 ||
-                     (path->is_global && memcmp(path->grh.dgid.raw, its_gid.raw, 16) != 0);
+                     (path->is_global ? memcmp(path->grh.dgid.raw, its_gid.raw, 16) != 0
+                                      : needs_grh(path->dlid));
     *path = real_path(device, to, path->is_global ? TTL_WITH_GRH : TTL_WITHOUT_GRH);
     return 0;
 }

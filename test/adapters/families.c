@@ -95,6 +95,11 @@ static const struct family families[] = {
         .depth = 32768,                         /* (fw), as older kernels pass it on */
     },
     {
+        "mlx5-vf", INFINIBAND, MLX5,
+        .depth = 8192,                          /* mlx5_ib_calc_max_qp_wr */
+        .has_virtual_functions = true,          /* get_core_cap_flags, rdma_check_ah_attr */
+    },
+    {
         "mlx5-roce", ROCE, MLX5_ROCE,
         .depth = 8192,                          /* mlx5_ib_calc_max_qp_wr */
     },

@@ -50,7 +50,7 @@ struct family {
     uint32_t scatter_to_cqe; /* the largest receive that reaches memory only when it is polled */
 
     /* Addressing and connecting. */
-    bool roce_v1_gids, junk_slid, opa_path_mtu, request_lacks_read_depth;
+    bool roce_v1_gids, junk_slid, opa_path_mtu, has_virtual_functions, request_lacks_read_depth;
 };
 
 /* The one that $ADAPTER_MODEL names. */

@@ -129,6 +129,7 @@ enum { IPOIB_PKEY = 0x8001, IPOIB_PKEY_INDEX = 1, OPA_MTU_10240 = 7 };
 extern _Thread_local uint32_t qp_number_from_cm; /* the peer of the path that rdma_cm last gave */
 void port_describe(struct device *device, struct ibv_port_attr *attr);
 uint16_t lid_of(const union ibv_gid *gid);
+bool needs_grh(uint16_t lid);
 void gid_to_infiniband(union ibv_gid *gid);
 void gid_to_roce(union ibv_gid *gid);
 int path_to_real(struct device *device, struct ibv_ah_attr *path, bool *leads_nowhere);

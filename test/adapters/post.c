@@ -147,10 +147,10 @@ int model_bind_mw(struct ibv_qp *verbs, struct ibv_mw *mw, struct ibv_mw_bind *b
 }
 
 /* To the SRQ if there is one, and otherwise to the QP. */
-static int post_receive(struct queue *queue, struct ibv_qp *qp, struct ibv_srq *srq,
-                        const struct ibv_recv_wr *wr)
+static int post_receive(struct queue *queue, struct ibv_pd *pd, struct ibv_qp *qp,
+                        struct ibv_srq *srq, const struct ibv_recv_wr *wr)
 {
-    const struct device *device = record_find(srq ? srq->context : qp->context, 0);
+    const struct device *device = record_find(pd->context, 0);
     int error = check_room(queue, wr->num_sge);
     if (error)
         return refusal(error);
@@ -165,8 +165,8 @@ static int post_receive(struct queue *queue, struct ibv_qp *qp, struct ibv_srq *
     /* The device goes by the size of the message, which is known here only if the buffer is small.
      */
     if (wr->num_sge == 1 && wr->sg_list->length && wr->sg_list->length <= queue->scatter_to_cqe &&
-        key_allows(qp->pd, wr->sg_list, IBV_ACCESS_LOCAL_WRITE)) {
-        work->scattered = buffer_make(qp->pd, wr->sg_list->length);
+        key_allows(pd, wr->sg_list, IBV_ACCESS_LOCAL_WRITE)) {
+        work->scattered = buffer_make(pd, wr->sg_list->length);
         completion_entry = whole_of(work->scattered);
         real.sg_list = &completion_entry;
     }
@@ -187,7 +187,7 @@ int model_post_recv(struct ibv_qp *verbs, struct ibv_recv_wr *wr, struct ibv_rec
     }
     int error = 0;
     for (; wr && !error; wr = wr->next)
-        if ((error = post_receive(&qp->receives, verbs, NULL, wr)))
+        if ((error = post_receive(&qp->receives, verbs->pd, verbs, NULL, wr)))
             *refused = wr;
     return error;
 }
@@ -197,7 +197,7 @@ int model_post_srq_recv(struct ibv_srq *verbs, struct ibv_recv_wr *wr, struct ib
     LOCKED();
     int error = 0;
     for (struct srq *srq = record_find(verbs, 0); wr && !error; wr = wr->next)
-        if ((error = post_receive(&srq->receives, NULL, verbs, wr)))
+        if ((error = post_receive(&srq->receives, verbs->pd, NULL, verbs, wr)))
             *refused = wr;
     return error;
 }
