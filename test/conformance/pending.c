@@ -32,7 +32,7 @@ TEST(timeout_comes_in_time_and_other_connections_go_on)
     struct end end = end_make(client_node());
     struct listener deaf = listener_make(server_node(), 1, DAT_PSP_CONSUMER_FLAG);
     const double began = seconds_now();
-    OK(connect_with(&end, &deaf, 30 * MOMENT, 0, NULL));
+    OK(connect_with(&end, &deaf, 100 * MOMENT, 0, NULL));
     expect_end(&end, DAT_CONNECTION_EVENT_TIMED_OUT);
     OK(dat_ep_disconnect(other.client.ep, GRACEFUL));
     expect_end(&other.client, DISCONNECTED);

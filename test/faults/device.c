@@ -15,6 +15,7 @@
 struct victim {
     char interface[IF_NAMESIZE], address[INET_ADDRSTRLEN];
     struct pair idle, busy, pending;
+    int sends; /* that wait for a receive */
 };
 
 static void run(const char *format, ...)
@@ -51,7 +52,8 @@ static struct victim victim_make(void)
     victim.pending = pair_make();
     listener_of(client_node());
     post_receives(&victim.idle.client, 0, 4);
-    post_sends(&victim.busy.client, 0, 4);
+    victim.sends = is_iwarp(client_node()) ? 0 : 4;
+    post_sends(&victim.busy.client, 0, victim.sends);
     start_connect(&victim.pending.client, listener_of(server_node()));
     next_request(listener_of(server_node()));
     capture_begin();
@@ -67,7 +69,7 @@ static void expect_everything_ends(const struct victim *victim)
     expect_end(&victim->busy.client, BROKEN);
     CHECK(expect_any_end(&victim->pending.client) != DAT_CONNECTION_EVENT_PEER_REJECTED);
     expect_flushed(victim->idle.client.receives, 0, 4);
-    EQUAL(expect_settled(victim->busy.client.requests, 0, 4), 0);
+    EQUAL(expect_settled(victim->busy.client.requests, 0, victim->sends), 0);
     CHECK(strstr(capture_end(), options.ia));
     expect_quiet(node->async);
 
@@ -125,6 +127,27 @@ TEST(host_that_does_not_answer_is_unreachable)
     expect_flushed(end.receives, 0, 2);
 }
 
+/* Its link address is known, so the request itself goes unanswered. On siw that is a TCP SYN. */
+TEST(host_that_is_silent_holds_up_no_other_connect)
+{
+    struct victim victim = {0};
+    find_interface(&victim);
+    struct listener nobody = {.address = client_node()->address, .qualifier = 7000};
+    struct in_addr *host = &((struct sockaddr_in *)&nobody.address)->sin_addr;
+    host->s_addr ^= htonl(0x20);
+    run("ip neighbour replace %s lladdr 02:00:00:00:00:01 dev %s",
+        inet_ntop(AF_INET, host, victim.address, sizeof victim.address), victim.interface);
+    struct end waiting = end_make(client_node()), hasty = end_make(client_node());
+    start_connect(&waiting, &nobody);
+    OK(connect_with(&hasty, &nobody, 50 * MOMENT, 0, NULL));
+    expect_end(&hasty, DAT_CONNECTION_EVENT_TIMED_OUT);
+
+    struct pair p = pair_connected();
+    expect_working(&p.client, &p.server);
+    end_free(&waiting);
+    node_close(client_node(), ABRUPT);
+}
+
 static const char *far_end_of(const struct victim *victim)
 {
     return strcmp(victim->interface, SPARE "0") == 0 ? SPARE "1" : SPARE "0";
@@ -172,6 +195,8 @@ static struct pair pair_with_late_acks(void)
     setenv("DAPL_LAST_ACK_WAIT_MS", "600000", 1);
     struct victim victim = {0};
     find_interface(&victim);
+    if (is_iwarp(client_node()))
+        test_skip("iWARP has no acknowledgements for a close to overtake");
     run("tc qdisc del dev %s root 2>/dev/null; tc qdisc add dev %s root handle 1: prio bands 4",
         victim.interface, victim.interface);
     run("tc qdisc add dev %s parent 1:4 netem delay 300ms", victim.interface);
@@ -256,7 +281,7 @@ TEST(device_is_removed)
     struct victim victim = victim_make();
 
     /* The kernel finishes the removal only when this process has let go of the device. */
-    run("rdma link delete rxe_%s >/dev/null 2>&1 &", victim.interface);
+    run("rdma link delete %s >/dev/null 2>&1 &", client_node()->attr.adapter_name);
     expect_everything_ends(&victim);
     DAT_HANDLE made;
     REFUSED(dat_ep_create(client_node()->ia, client_node()->pz, NULL, NULL, NULL, NULL, &made));

@@ -2,6 +2,9 @@
 # Sourced by suites: counts cases, and ends with the line that run-suites reads.
 
 passed=0 failed=0 skipped=0
+# Those of the guest's ports: iWARP has no datagrams.
+# shellcheck disable=SC2034
+if [ "${VM_DRIVER:-}" = siw ]; then verbs_providers=(cma); else verbs_providers=(cma ucm); fi
 scratch=$(mktemp -d); trap 'rm -rf "$scratch"' EXIT
 
 check() { # NAME COMMAND...  One case. Its output is shown only if it fails.
