@@ -67,7 +67,8 @@ TEST_EACH(every_size_arrives_whole_and_touches_nothing_else, operations)
 
 TEST_EACH(segments_are_taken_in_order, operations)
 {
-    static const size_t lists[][MAX_SEGMENTS] = {{1, 2, 3, 4}, {40, 0, 9, 0}, {5000, 1, 70000, 13}};
+    static const size_t lists[][MAX_SEGMENTS] = {
+        {1, 2, 3}, {40, 0, 9}, {0, 9, 0}, {5000, 1, 70000}};
     const size_t stride = 1 << 17;
     struct pair p = pair_connected();
     struct region near[2] = {region_make(p.client.node, 2 * stride, LOCAL_ACCESS),

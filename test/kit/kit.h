@@ -16,7 +16,7 @@
 #define BROKEN DAT_CONNECTION_EVENT_BROKEN
 
 #define QUEUE_DEPTH 64 /* of an end's receive and request queues */
-#define MAX_SEGMENTS 4 /* in one of its operations */
+#define MAX_SEGMENTS 3 /* in one of its operations: all that Intel's X722 takes */
 #define SLOT 256       /* operation number N uses the Nth SLOT bytes of the end's memory */
 #define MOMENT 10000   /* microseconds in which to watch for what must not happen */
 #define DTO(event) ((event).event_data.dto_completion_event_data)
