@@ -9,8 +9,8 @@
 #ifndef DAPL_CM_H
 #define DAPL_CM_H
 
-#include "dapl/ep_fsm.h"
-#include "dapl/ia.h"
+#include "dapl/base/ia.h"
+#include "dapl/ep/table.h"
 
 enum { DAPL_PRIVATE_DATA_MAX = 256 };
 

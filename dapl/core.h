@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "dapl/api.h"
+#include "dapl/provider/entry.h"
 #include "dapl/transport.h"
 
 #define DAPL_QUEUE_IS_FULL DAPL_ERROR(DAT_INSUFFICIENT_RESOURCES, DAT_RESOURCE_TEP)

@@ -9,7 +9,7 @@
 #ifndef DAPL_TRANSPORT_H
 #define DAPL_TRANSPORT_H
 
-#include "dapl/ep.h"
+#include "dapl/ep/ep.h"
 
 DAT_RETURN dapl_tp_pd_create(struct dapl_pz *pz);
 void dapl_tp_pd_destroy(struct dapl_pz *pz);

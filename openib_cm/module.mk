@@ -1,3 +1,3 @@
 LIBRARIES += $(BUILD)/lib/libdaplofa.so.2
 $(BUILD)/lib/libdaplofa.so.2: $(call objects,$(CORE_SOURCES) $(VERBS_SOURCES) $(wildcard openib_cm/*.c)) $(LIBDAT)
-	$(call link_library,dapl/provider.map,-lrdmacm -libverbs)
+	$(call link_library,dapl/provider/provider.map,-lrdmacm -libverbs)

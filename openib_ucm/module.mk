@@ -5,4 +5,4 @@ LIBRARIES += $(UCM_LIBRARIES)
 
 # Stock dat.conf files name upstream's socket provider too. Each name needs its own soname.
 $(UCM_LIBRARIES): $(call objects,$(CORE_SOURCES) $(VERBS_SOURCES) $(UCM_SOURCES)) $(LIBDAT)
-	$(call link_library,dapl/provider.map,-libverbs)
+	$(call link_library,dapl/provider/provider.map,-libverbs)

@@ -7,7 +7,7 @@
 
 #include <sys/un.h>
 
-#include "dapl/ia.h"
+#include "dapl/base/ia.h"
 
 /* Non-blocking and close-on-exec. These return -1 and set errno on failure. */
 int soft_socket(int family, int type);

@@ -1,7 +1,7 @@
 /* Every cell of the state table, against a grid that is written apart from it. */
 #include <string.h>
 
-#include "dapl/ep_fsm.h"
+#include "dapl/ep/table.h"
 #include "test/unit/cases.h"
 
 /*

@@ -5,5 +5,5 @@ $(BUILD)/test/unit: $(call objects,$(wildcard test/unit/*_test.c) test/unit/main
 		$(CORE_SOURCES) dapl/verbs/limits.c dapl/verbs/status.c openib_cm/refusal.c) $(TEST_RUNNER) $(LIBDAT)
 	$(call link_test,-lrdmacm)
 
-$(BUILD)/test/state-diagram: $(call objects,test/unit/state_diagram.c dapl/ep_fsm.c)
+$(BUILD)/test/state-diagram: $(call objects,test/unit/state_diagram.c dapl/ep/table.c)
 	$(call link_program,)

@@ -2,7 +2,7 @@
 #include <stdbool.h>
 #include <stdio.h>
 
-#include "dapl/ep_fsm.h"
+#include "dapl/ep/table.h"
 
 static bool same_outcome(struct dapl_ep_step a, struct dapl_ep_step b, bool by_cause)
 {

@@ -1,10 +1,10 @@
-#include "dapl/provider.h"
+#include "dapl/provider/names.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#include "dapl/api.h"
-#include "dapl/ep.h"
+#include "dapl/ep/ep.h"
+#include "dapl/provider/entry.h"
 #include "dapl/util/inject.h"
 #include "dapl/util/log.h"
 

@@ -7,7 +7,7 @@
 #ifndef DAPL_IA_H
 #define DAPL_IA_H
 
-#include "dapl/object.h"
+#include "dapl/base/object.h"
 #include "dapl/util/address.h"
 #include "dapl/util/cancel.h"
 #include "dapl/util/loop.h"

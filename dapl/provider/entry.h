@@ -4,7 +4,7 @@
 
 #include <stdarg.h>
 
-#include "dapl/object.h"
+#include "dapl/base/object.h"
 
 /* clang-format off */
 #define DAPL_ENTRY_POINTS(X) \

@@ -2,7 +2,7 @@
 #ifndef DAPL_PROVIDER_H
 #define DAPL_PROVIDER_H
 
-#include "dapl/object.h"
+#include "dapl/base/object.h"
 
 struct dapl_provider {
     DAT_PROVIDER table;

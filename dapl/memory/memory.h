@@ -2,7 +2,7 @@
 #ifndef DAPL_MEMORY_H
 #define DAPL_MEMORY_H
 
-#include "dapl/ia.h"
+#include "dapl/base/ia.h"
 
 #define DAPL_REMOTE_PRIVILEGES                                                                     \
     (DAT_MEM_PRIV_REMOTE_READ_FLAG | DAT_MEM_PRIV_REMOTE_WRITE_FLAG | DAT_IB_MEM_PRIV_REMOTE_ATOMIC)

@@ -1,6 +1,6 @@
-#include "dapl/ep_fsm.h"
+#include "dapl/ep/table.h"
 
-#include "dapl/object.h"
+#include "dapl/base/object.h"
 
 #define GO(state, work)                                                                            \
     {                                                                                              \

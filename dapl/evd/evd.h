@@ -6,8 +6,8 @@
 #ifndef DAPL_EVD_H
 #define DAPL_EVD_H
 
-#include "dapl/dto.h"
-#include "dapl/ia.h"
+#include "dapl/base/dto.h"
+#include "dapl/base/ia.h"
 
 struct dapl_evd {
     struct dapl_object object;

@@ -6,7 +6,7 @@
 #ifndef DAPL_DTO_H
 #define DAPL_DTO_H
 
-#include "dapl/object.h"
+#include "dapl/base/object.h"
 
 /* The first four have the values of DAT_DTOS. */
 enum dapl_op {

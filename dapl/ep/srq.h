@@ -2,8 +2,8 @@
 #ifndef DAPL_SRQ_H
 #define DAPL_SRQ_H
 
-#include "dapl/dto.h"
-#include "dapl/memory.h"
+#include "dapl/base/dto.h"
+#include "dapl/memory/memory.h"
 
 struct dapl_srq {
     struct dapl_object object;

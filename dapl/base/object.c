@@ -1,10 +1,10 @@
-#include "dapl/object.h"
+#include "dapl/base/object.h"
 
 #include <string.h>
 
-#include "dapl/api.h"
-#include "dapl/ia.h"
-#include "dapl/provider.h"
+#include "dapl/base/ia.h"
+#include "dapl/provider/entry.h"
+#include "dapl/provider/names.h"
 #include "dapl/util/inject.h"
 
 /* A handle stays recognisably stale until this many others of its kind have been freed. */

@@ -8,8 +8,8 @@
 #include <string.h>
 
 #include "dapl/cm.h"
-#include "dapl/evd.h"
-#include "dapl/srq.h"
+#include "dapl/ep/srq.h"
+#include "dapl/evd/evd.h"
 
 /* Consumers may edit it in place and expect it aligned and zero-padded. */
 struct dapl_private_copy {

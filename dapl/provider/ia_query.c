@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "dapl/core.h"
-#include "dapl/provider.h"
+#include "dapl/provider/names.h"
 
 void dapl_ia_add_attr(struct dapl_ia *ia, const char *name, const char *format, ...)
 {

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "dapl/core.h"
-#include "dapl/provider.h"
+#include "dapl/provider/names.h"
 #include "dapl/util/inject.h"
 #include "dapl/util/log.h"
 #include "dapl/util/random.h"
