@@ -9,17 +9,14 @@
 #ifndef DAPL_CM_H
 #define DAPL_CM_H
 
-#include "dapl/base/ia.h"
-#include "dapl/ep/table.h"
+#include "dapl/transport.h"
 
 enum { DAPL_PRIVATE_DATA_MAX = 256 };
 
-struct dapl_ep;
-
 /* The core's part of a connection, which the CM embeds, zeroed, in its own record. */
 struct dapl_conn {
-    struct dapl_ep *ep; /* set from connect or accept until release; its QP exists that long */
-    struct dapl_ud_peer *ud_peer;
+    const struct dapl_ep_view *ep; /* from connect or accept until release; it has a QP that long */
+    struct dapl_dial *dial;        /* the core's own */
 };
 
 struct dapl_private_data {
@@ -27,22 +24,12 @@ struct dapl_private_data {
     int size;
 };
 
-/* A PSP, RSP or CSP. */
-struct dapl_sp {
-    struct dapl_object object;
-    struct dapl_listener *listener; /* the CM's own */
+/* All that a CM sees of a PSP, RSP or CSP. */
+struct dapl_sp_view {
+    struct dapl_ia *ia;
     DAT_CONN_QUAL qualifier;
-    int backlog; /* how many unanswered requests it holds */
-
-    enum dapl_kind kind;
-    struct dapl_evd *evd;
-    DAT_PSP_FLAGS flags;
-    DAT_COMM comm;
-    union dapl_address address;
-    struct dapl_ep *reserved_ep;
-    bool spent; /* an RSP that has delivered its request */
-    struct dapl_list requests;
-    int request_count;
+    int backlog;                    /* how many unanswered requests it holds */
+    struct dapl_listener *listener; /* the CM's own */
 };
 
 extern const char dapl_cm_name[]; /* DAT_IB_PROVIDER_NAME: "CMA", "UCM" or "SOFT" */
@@ -58,9 +45,9 @@ DAT_RETURN dapl_cm_open(struct dapl_ia *ia, const char *where, int port);
 void dapl_cm_close(struct dapl_ia *ia);
 
 /* Sets sp->listener. The core has checked that no other SP of this IA has the qualifier. */
-DAT_RETURN dapl_cm_listen(struct dapl_sp *sp);
+DAT_RETURN dapl_cm_listen(struct dapl_sp_view *sp);
 /* Requests that were delivered, and connections made from them, live on. */
-void dapl_cm_unlisten(struct dapl_sp *sp);
+void dapl_cm_unlisten(struct dapl_sp_view *sp);
 
 /*
  * Starts to connect, and sets (*conn)->ep. The core runs the consumer's timeout; the CM gives up,
@@ -68,7 +55,7 @@ void dapl_cm_unlisten(struct dapl_sp *sp);
  * datagram EP a connection only exchanges addresses: its QP is never touched, nothing is sent to
  * close it, and the core releases it after the first report.
  */
-DAT_RETURN dapl_cm_connect(struct dapl_ep *ep, const union dapl_address *host,
+DAT_RETURN dapl_cm_connect(const struct dapl_ep_view *ep, const union dapl_address *host,
                            DAT_CONN_QUAL qualifier, struct dapl_private_data data,
                            struct dapl_conn **conn);
 /* The core has set conn->ep. False if the requester is gone, or on any failure; release follows. */
@@ -103,12 +90,24 @@ enum dapl_request_fate {
     DAPL_REQUEST_REFUSED, /* out of resources */
 };
 
-struct dapl_sp *dapl_sp_find(struct dapl_ia *ia, DAT_CONN_QUAL qualifier);
-enum dapl_request_fate dapl_sp_offer(struct dapl_sp *sp, const struct dapl_cm_request *request);
+struct dapl_sp_view *dapl_sp_find(struct dapl_ia *ia, DAT_CONN_QUAL qualifier);
+enum dapl_request_fate dapl_sp_offer(struct dapl_sp_view *sp,
+                                     const struct dapl_cm_request *request);
+
+/* If a close overtakes the RTU, report both in turn. */
+enum dapl_cm_event {
+    DAPL_CM_ESTABLISHED,
+    DAPL_CM_REJECTED, /* by the peer's consumer */
+    DAPL_CM_REFUSED,  /* by anything else */
+    DAPL_CM_UNREACHABLE,
+    DAPL_CM_PEER_CLOSE, /* the peer has sent all it will; given half-close, it can still receive */
+    DAPL_CM_PEER_ABORT, /* the peer closed, and is known to receive no more */
+    DAPL_CM_CLOSED,     /* the peer answered our close */
+    DAPL_CM_BROKEN,     /* the peer died or failed, or so did the path */
+};
 
 struct dapl_cm_report {
-    /* DAPL_ON_ESTABLISHED to DAPL_ON_BROKEN. If a close overtakes the RTU, report both in turn. */
-    enum dapl_ep_input what;
+    enum dapl_cm_event what;
     struct dapl_private_data data; /* for the requester, with ESTABLISHED or REJECTED */
     bool no_listener; /* with REFUSED and an untouched QP: the core tries again for a while */
     const char *why;  /* for the trace; a constant string, or NULL */
@@ -118,5 +117,11 @@ struct dapl_cm_report {
 };
 
 void dapl_conn_report(struct dapl_conn *conn, const struct dapl_cm_report *report);
+
+/*
+ * Sends a marker, unseen by the consumer and whether or not it polls. A stopped process's adapter
+ * acknowledges it; a dead one's does not, and the EP breaks. Reports nothing before it returns.
+ */
+void dapl_conn_probe(struct dapl_conn *conn);
 
 #endif

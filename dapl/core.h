@@ -8,8 +8,26 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "dapl/ep/ep.h"
 #include "dapl/provider/entry.h"
-#include "dapl/transport.h"
+
+/* A PSP, RSP or CSP. */
+struct dapl_sp {
+    struct dapl_object object;
+    struct dapl_sp_view view;
+    enum dapl_kind kind;
+    struct dapl_evd *evd;
+    DAT_PSP_FLAGS flags;
+    DAT_COMM comm;
+    union dapl_address address;
+    struct dapl_ep *reserved_ep;
+    bool spent; /* an RSP that has delivered its request */
+    struct dapl_list requests;
+    int request_count;
+};
+
+void dapl_async_post(struct dapl_ia *ia, DAT_EVENT_NUMBER number, DAT_HANDLE subject,
+                     DAT_COUNT reason);
 
 #define DAPL_QUEUE_IS_FULL DAPL_ERROR(DAT_INSUFFICIENT_RESOURCES, DAT_RESOURCE_TEP)
 #define DAPL_INTERRUPTED DAPL_ERROR(DAT_INTERRUPTED_CALL, DAT_SUB_INTERRUPTED)
@@ -120,6 +138,7 @@ void dapl_ep_drop_qp(struct dapl_ep *ep);
 void dapl_ep_collect(struct dapl_ep *ep); /* reaps both DTO EVDs */
 void dapl_ep_flush_queues(struct dapl_ep *ep);
 void dapl_ep_await_requests(struct dapl_ep *ep); /* signals PROGRESS once they are done */
+void dapl_ep_probe(struct dapl_ep *ep);
 void dapl_ep_chase_requests(struct dapl_ep *ep); /* has the device report on suppressed ones */
 bool dapl_ep_has_unreported_requests(struct dapl_ep *ep);
 DAT_RETURN dapl_ep_hold_receive(struct dapl_ep *ep, struct dapl_dto *dto,
@@ -165,7 +184,6 @@ void dapl_dto_describe_flush(struct dapl_ep *ep, enum dapl_op op, DAT_DTO_COOKIE
                              DAT_EVENT *event);
 
 /* ep_datagram.c */
-struct dapl_dial *dapl_ud_dial(struct dapl_ud_peer *peer);
 DAT_RETURN dapl_ud_connect(struct dapl_ep *ep, const union dapl_address *host,
                            DAT_CONN_QUAL qualifier, struct dapl_private_data data);
 DAT_RETURN dapl_ud_accept(struct dapl_ep *ep, const struct dapl_cm_request *request,

@@ -194,9 +194,9 @@ void dapl_cm_close(struct dapl_ia *ia)
 }
 
 /* A listener's context is its service point. Its requests inherit that, and are given their own. */
-DAT_RETURN dapl_cm_listen(struct dapl_sp *sp)
+DAT_RETURN dapl_cm_listen(struct dapl_sp_view *sp)
 {
-    struct dapl_ia *ia = sp->object.ia;
+    struct dapl_ia *ia = sp->ia;
     union dapl_address address =
         dapl_address_with_port(&ia->address, dapl_qualifier_port(sp->qualifier));
     if (sp->qualifier == 0)
@@ -217,7 +217,7 @@ DAT_RETURN dapl_cm_listen(struct dapl_sp *sp)
                            : DAPL_NO_DEVICE_RESOURCE;
 }
 
-void dapl_cm_unlisten(struct dapl_sp *sp)
+void dapl_cm_unlisten(struct dapl_sp_view *sp)
 {
     rdma_destroy_id((struct rdma_cm_id *)sp->listener);
 }

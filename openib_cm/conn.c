@@ -75,19 +75,19 @@ static void cancel_orphans_naming(struct dapl_cm *cm, uint32_t qp_number)
 }
 
 /* The core may release the connection before this returns. */
-static void report(struct cma_conn *conn, enum dapl_ep_input what, const char *why)
+static void report(struct cma_conn *conn, enum dapl_cm_event what, const char *why)
 {
     dapl_conn_report(&conn->core, &(struct dapl_cm_report){.what = what, .why = why});
 }
 
 static struct rdma_conn_param parameters(const struct cma_conn *conn, const void *data, int size)
 {
-    const struct dapl_ep *ep = conn->core.ep;
+    const struct dapl_ep_view *ep = conn->core.ep;
     return (struct rdma_conn_param){
         .private_data = data,
         .private_data_len = (uint8_t)size,
-        .responder_resources = (uint8_t)DAPL_MIN(ep->attr.max_rdma_read_in, conn->reads_in),
-        .initiator_depth = (uint8_t)DAPL_MIN(ep->attr.max_rdma_read_out, conn->reads_out),
+        .responder_resources = (uint8_t)DAPL_MIN(ep->reads_in, conn->reads_in),
+        .initiator_depth = (uint8_t)DAPL_MIN(ep->reads_out, conn->reads_out),
         .flow_control = 1,
         .retry_count = (uint8_t)conn->cm->ia->settings.ack_retry,
         .rnr_retry_count = (uint8_t)conn->cm->ia->settings.rnr_retry,
@@ -120,11 +120,11 @@ static bool connect_qp(struct cma_conn *conn)
     return dapl_verbs_connect(conn->core.ep, &path) == 0;
 }
 
-DAT_RETURN dapl_cm_connect(struct dapl_ep *ep, const union dapl_address *host,
+DAT_RETURN dapl_cm_connect(const struct dapl_ep_view *ep, const union dapl_address *host,
                            DAT_CONN_QUAL qualifier, struct dapl_private_data data,
                            struct dapl_conn **result)
 {
-    struct dapl_ia *ia = ep->object.ia;
+    struct dapl_ia *ia = ep->ia;
     if (host->any.sa_family != ia->address.any.sa_family)
         return DAPL_ERROR(DAT_INVALID_ADDRESS, DAT_INVALID_ADDRESS_UNSUPPORTED);
     struct cma_conn *conn = dapl_calloc(1, sizeof(*conn));
@@ -162,7 +162,7 @@ static void follow_route(struct cma_conn *conn, enum cma_route_status status,
                          const struct cma_event *event)
 {
     if (status == CMA_ROUTE_FAILED || (status == CMA_ROUTE_FOUND && !send_request(conn)))
-        report(conn, errno == ENOMEM ? DAPL_ON_REFUSED : DAPL_ON_UNREACHABLE,
+        report(conn, errno == ENOMEM ? DAPL_CM_REFUSED : DAPL_CM_UNREACHABLE,
                rdma_event_str(event->type));
 }
 
@@ -175,13 +175,13 @@ static void on_reply(struct cma_conn *conn, const struct cma_event *event)
     if (event->type == RDMA_CM_EVENT_CONNECT_RESPONSE &&
         !(connect_qp(conn) &&
           sent(conn, "RTU", DCNT_IA_CM_RTU_TX, DAPL_TRY(-1, rdma_establish, conn->id)))) {
-        report(conn, DAPL_ON_REFUSED, "the QP could not be connected");
+        report(conn, DAPL_CM_REFUSED, "the QP could not be connected");
         return;
     }
     conn->phase = CMA_CONNECTED;
     dapl_count(ia, DCNT_IA_CM_ACTIVE_EST);
     dapl_conn_report(&conn->core,
-                     &(struct dapl_cm_report){.what = DAPL_ON_ESTABLISHED,
+                     &(struct dapl_cm_report){.what = DAPL_CM_ESTABLISHED,
                                               .data = {event->data, event->data_size}});
 }
 
@@ -190,7 +190,7 @@ static void on_accept_confirmed(struct cma_conn *conn)
     conn->phase = CMA_CONNECTED;
     dapl_count(conn->cm->ia, DCNT_IA_CM_RTU_RX);
     dapl_count(conn->cm->ia, DCNT_IA_CM_PASSIVE_EST);
-    report(conn, DAPL_ON_ESTABLISHED, NULL);
+    report(conn, DAPL_CM_ESTABLISHED, NULL);
 }
 
 static void on_rtu(struct cma_conn *conn)
@@ -219,11 +219,11 @@ static void on_disconnected(struct cma_conn *conn)
     dapl_count(conn->cm->ia, is_answer ? DCNT_IA_CM_DREP_RX : DCNT_IA_CM_DREQ_RX);
     conn->phase = CMA_PEER_DISCONNECTED;
     if (is_answer)
-        report(conn, DAPL_ON_CLOSED, NULL);
+        report(conn, DAPL_CM_CLOSED, NULL);
     else if (qp_has_failed(conn))
-        report(conn, DAPL_ON_BROKEN, "the peer closed after our QP failed");
+        report(conn, DAPL_CM_BROKEN, "the peer closed after our QP failed");
     else
-        report(conn, DAPL_ON_PEER_CLOSE, NULL);
+        report(conn, DAPL_CM_PEER_CLOSE, NULL);
 }
 
 static void on_refusal(struct cma_conn *conn, const struct cma_event *event)
@@ -235,11 +235,11 @@ static void on_refusal(struct cma_conn *conn, const struct cma_event *event)
     }
     struct dapl_cm_report refusal = cma_explain_refusal(event, conn->cm->is_iwarp);
     dapl_count(conn->cm->ia,
-               refusal.what == DAPL_ON_REJECTED ? DCNT_IA_CM_USER_REJ_RX : DCNT_IA_CM_ERR_REFUSED);
+               refusal.what == DAPL_CM_REJECTED ? DCNT_IA_CM_USER_REJ_RX : DCNT_IA_CM_ERR_REFUSED);
     refusal.no_listener &= conn->phase == CMA_REQUESTED;
     /* An acceptor that closes before it has our RTU can only send a REJ. */
     if (conn->phase >= CMA_CONNECTED && event->type == RDMA_CM_EVENT_REJECTED)
-        refusal.what = DAPL_ON_PEER_ABORT;
+        refusal.what = DAPL_CM_PEER_ABORT;
     conn->phase = CMA_ENDED;
     dapl_conn_report(&conn->core, &refusal);
 }

@@ -39,13 +39,13 @@ int cma_mtu_wanted(const struct cma_event *event)
 
 struct dapl_cm_report cma_explain_refusal(const struct cma_event *event, bool is_iwarp)
 {
-    struct dapl_cm_report report = {.what = DAPL_ON_REFUSED, .why = rdma_event_str(event->type)};
+    struct dapl_cm_report report = {.what = DAPL_CM_REFUSED, .why = rdma_event_str(event->type)};
     if (event->type == RDMA_CM_EVENT_CONNECT_ERROR)
         return report;
     if (event->type != RDMA_CM_EVENT_REJECTED) {
-        report.what = DAPL_ON_UNREACHABLE;
+        report.what = DAPL_CM_UNREACHABLE;
     } else if ((is_iwarp || event->status == REJ_CONSUMER) && is_marked(event)) {
-        report.what = DAPL_ON_REJECTED;
+        report.what = DAPL_CM_REJECTED;
         report.data = (struct dapl_private_data){event->data + CMA_REJECT_MARK,
                                                  event->data_size - CMA_REJECT_MARK};
     } else if (event->status == (is_iwarp ? -ECONNREFUSED : REJ_INVALID_SERVICE_ID)) {

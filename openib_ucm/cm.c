@@ -53,7 +53,7 @@ static enum dapl_request_fate offer(struct ucm_engine *engine, const struct ucm_
 {
     struct dapl_ia *ia = ucm_cm_of(engine)->link.ia;
     const struct ucm_message *request = offer->request;
-    struct dapl_sp *sp = dapl_sp_find(ia, request->qualifier);
+    struct dapl_sp_view *sp = dapl_sp_find(ia, request->qualifier);
     if (!sp)
         return DAPL_REQUEST_UNHEARD;
     return dapl_sp_offer(
@@ -66,9 +66,9 @@ static enum dapl_request_fate offer(struct ucm_engine *engine, const struct ucm_
             });
 }
 
-static struct ibv_ah_attr path_for(const struct dapl_ep *ep, struct ucm_route *route)
+static struct ibv_ah_attr path_for(const struct dapl_ep_view *ep, struct ucm_route *route)
 {
-    return ucm_port_path(&ep->object.ia->cm->link.port, &ucm_path_of(route)->place);
+    return ucm_port_path(&ep->ia->cm->link.port, &ucm_path_of(route)->place);
 }
 
 static enum ucm_join join(struct dapl_conn *conn, const struct ucm_terms *terms)
@@ -91,19 +91,19 @@ static enum ucm_join join(struct dapl_conn *conn, const struct ucm_terms *terms)
 
 static void report(struct dapl_conn *conn, struct dapl_cm_report *report, struct ucm_target remote)
 {
-    if (report->what == DAPL_ON_ESTABLISHED && conn->ep->datagram) {
+    if (report->what == DAPL_CM_ESTABLISHED && conn->ep->datagram) {
         struct ibv_ah_attr path = path_for(conn->ep, remote.route);
         report->ah = dapl_verbs_ah_create(conn->ep, &path);
         report->remote_qpn = remote.qpn;
         if (!report->ah)
-            *report = (struct dapl_cm_report){.what = DAPL_ON_BROKEN, .why = "no address handle"};
+            *report = (struct dapl_cm_report){.what = DAPL_CM_BROKEN, .why = "no address handle"};
     }
     dapl_conn_report(conn, report);
 }
 
 static void probe(struct dapl_conn *conn)
 {
-    dapl_ep_probe(conn->ep);
+    dapl_conn_probe(conn);
 }
 
 static const struct ucm_ops ops = {send_message, ucm_udp_ask, offer, join, report, probe};
@@ -224,14 +224,14 @@ void dapl_cm_close(struct dapl_ia *ia)
     dapl_verbs_close(ia);
 }
 
-static struct ucm_side side_of(const struct dapl_ep *ep, struct dapl_private_data data)
+static struct ucm_side side_of(const struct dapl_ep_view *ep, struct dapl_private_data data)
 {
-    const struct dapl_device *device = ep->object.ia->device;
+    const struct dapl_device *device = ep->ia->device;
     return (struct ucm_side){
         .qp = {.number = ep->qp->verbs->qp_num,
                .mtu = (uint8_t)device->mtu,
-               .reads_in = (uint8_t)DAPL_MIN(ep->attr.max_rdma_read_in, UINT8_MAX),
-               .reads_out = (uint8_t)DAPL_MIN(ep->attr.max_rdma_read_out, UINT8_MAX)},
+               .reads_in = (uint8_t)DAPL_MIN(ep->reads_in, UINT8_MAX),
+               .reads_out = (uint8_t)DAPL_MIN(ep->reads_out, UINT8_MAX)},
         .datagram = ep->datagram,
         .data = data,
     };
@@ -245,11 +245,11 @@ static bool means_this_host(const union dapl_address *host)
            dapl_address_is_wildcard(host);
 }
 
-DAT_RETURN dapl_cm_connect(struct dapl_ep *ep, const union dapl_address *host,
+DAT_RETURN dapl_cm_connect(const struct dapl_ep_view *ep, const union dapl_address *host,
                            DAT_CONN_QUAL qualifier, struct dapl_private_data data,
                            struct dapl_conn **conn)
 {
-    struct dapl_cm *cm = ep->object.ia->cm;
+    struct dapl_cm *cm = ep->ia->cm;
     const struct in6_addr *own = &cm->engine.self.socket.host;
     const struct in6_addr target = means_this_host(host) ? *own : ucm_host_of(host);
     if (IN6_IS_ADDR_V4MAPPED(&target) != IN6_IS_ADDR_V4MAPPED(own))

@@ -218,9 +218,9 @@ static int add_listener(struct dapl_cm *cm, uint16_t port)
     return error;
 }
 
-DAT_RETURN dapl_cm_listen(struct dapl_sp *sp)
+DAT_RETURN dapl_cm_listen(struct dapl_sp_view *sp)
 {
-    struct dapl_cm *cm = sp->object.ia->cm;
+    struct dapl_cm *cm = sp->ia->cm;
     const uint16_t port = ucm_qualifier_port(sp->qualifier);
     const int error = dapl_map_get(&cm->listeners, port) ? 0 : add_listener(cm, port);
     if (error == EADDRINUSE)
@@ -232,7 +232,7 @@ DAT_RETURN dapl_cm_listen(struct dapl_sp *sp)
     return DAT_SUCCESS;
 }
 
-void dapl_cm_unlisten(struct dapl_sp *sp)
+void dapl_cm_unlisten(struct dapl_sp_view *sp)
 {
     struct dapl_listener *listener = sp->listener;
     struct dapl_cm *cm = listener->cm;

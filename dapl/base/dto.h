@@ -1,10 +1,12 @@
 /*
  * Posted operations. The core keeps a shadow of each one, so that it can complete them all
  * whatever the device does. A transport is handed the shadow with the post, and hands it back from
- * dapl_tp_cq_poll, through one of the two functions at the end of ep.h.
+ * dapl_tp_cq_poll, through dapl_dto_succeed or dapl_dto_complete.
  */
 #ifndef DAPL_DTO_H
 #define DAPL_DTO_H
+
+#include <string.h>
 
 #include "dapl/base/object.h"
 
@@ -20,6 +22,11 @@ enum dapl_op {
     DAPL_OP_COMPARE_SWAP,
     DAPL_OP_SEND_DATAGRAM,
     DAPL_OP_BIND,
+    /*
+     * A request of the core's own, with no bytes, which the peer's consumer never sees. Its success
+     * shows that every earlier request has arrived, even where completions are local.
+     */
+    DAPL_OP_MARKER,
 };
 
 #define DAPL_COMPLETION_FLAGS                                                                      \
@@ -51,9 +58,9 @@ struct dapl_dto {
         struct dapl_rmr *rmr;       /* of a bind */
         struct dapl_dto *next_free; /* in an SRQ */
     };
-    uint64_t end;      /* its place in the queue, plus one */
-    uint32_t index;    /* in its queue or SRQ, and constant: for a transport's parallel arrays */
-    uint32_t spare[3]; /* a size that is a power of two makes finding a slot cheaper */
+    uint64_t end;   /* its place in the queue, plus one */
+    uint32_t index; /* in its queue or SRQ, and constant: for a transport's parallel arrays */
+    struct dapl_queue *queue; /* NULL for an SRQ's buffer */
 };
 
 #define DAPL_DTO_MIRRORS(ours, theirs)                                                             \
@@ -64,7 +71,7 @@ _Static_assert(DAPL_DTO_MIRRORS(ep, ep_handle) && DAPL_DTO_MIRRORS(cookie, user_
                    DAPL_DTO_MIRRORS(flags, rmr_context),
                "a shadow is copied to its event");
 
-/* Markers are zero-length writes: one to probe the peer, and one to learn that a queue is done. */
+/* One marker to probe the peer, and one to learn that a queue is done. */
 enum { DAPL_MARKER_SLOTS = 2 };
 
 /* A ring of shadows. The EP's lock guards the posting end, and the EVD's the completing end. */
@@ -75,6 +82,7 @@ struct dapl_queue {
     uint64_t room_end;     /* head + limit when the poster last looked, or 0 */
     uint64_t tail;         /* how many were ever posted */
     _Atomic uint64_t head; /* how many have completed; released here, acquired by the poster */
+    uint64_t arrivals, arrived_bytes; /* of plain receives, for the EP's counters */
 };
 
 /* The arguments of a request. It lives on the caller's stack, as does the segment list. */
@@ -99,11 +107,26 @@ struct dapl_outcome {
     DAT_DTO_COMPLETION_STATUS status;
     uint32_t length; /* on a datagram EP this counts the 40 bytes before the payload */
     enum dapl_arrival arrival;
-    uint32_t value;        /* the immediate data, or the key that was invalidated */
-    struct dapl_ep *taker; /* the EP that took an SRQ's buffer */
+    uint32_t value;                   /* the immediate data, or the key that was invalidated */
+    const struct dapl_ep_view *taker; /* the EP that took an SRQ's buffer */
 };
 
 /* What a completion, or a poll, produced. */
 enum dapl_yield { DAPL_YIELD_NOTHING, DAPL_YIELD_EVENT, DAPL_YIELD_QUIET_EVENT };
+
+/* The short path: dapl_dto_complete for a plain success, when dto->flags is 0. */
+DAPL_INLINE void dapl_dto_succeed(struct dapl_dto *dto, uint32_t received, DAT_EVENT *event)
+{
+    DAT_DTO_COMPLETION_EVENT_DATA *data = &event->event_data.dto_completion_event_data;
+    struct dapl_queue *queue = dto->queue;
+    event->event_number = DAT_DTO_COMPLETION_EVENT;
+    memcpy(data, dto, sizeof(*data));
+    if (dto->op == DAPL_OP_RECEIVE) {
+        data->transfered_length = received;
+        queue->arrivals++;
+        queue->arrived_bytes += received;
+    }
+    atomic_store_explicit(&queue->head, dto->end, memory_order_release);
+}
 
 #endif

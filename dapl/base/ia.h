@@ -26,6 +26,8 @@ struct dapl_abilities {
     bool pz_windows, ep_windows;
     bool reads_need_remote_write; /* as on iWARP */
     bool end_overtakes_acks;      /* the CM's messages do not keep their place among the data */
+    bool no_half_close;           /* either side's close ends both directions, as on iWARP */
+    bool local_completions;       /* a send or write completes before it has arrived, as there */
     bool skips_completions; /* honours DAPL_DTO_UNREPORTED; otherwise the core never sets it */
     uint64_t wait_spin;     /* ns for which dat_evd_wait polls before it sleeps */
 };
@@ -60,6 +62,7 @@ struct dapl_ia {
     struct dapl_list async_link;
     bool owns_async_evd;
     bool injecting, closing, failed, cut_off;
+    atomic_uint slow_calls;
     uint64_t random;
     uint64_t last_ep_number;
     uint64_t counters[DCNT_IA_ALL_COUNTERS];
@@ -97,16 +100,11 @@ void dapl_ia_add_attr(struct dapl_ia *ia, const char *name, const char *format, 
     DAPL_PRINTF(3, 4);
 
 /*
- * The adapter was removed (`for_good`), lost its link or lost its address: one async event, and
- * every connection breaks. Needs the IA's lock and no other.
+ * Let go of the lock round a slow device call, and take it again. The IA is not closed meanwhile,
+ * but anything else may happen.
  */
-void dapl_ia_fail(struct dapl_ia *ia, bool for_good, const char *why);
-
-/* The link and the address are back, so that their next loss is news. */
-void dapl_ia_recover(struct dapl_ia *ia);
-
-/* Needs the IA's lock and no other. */
-void dapl_async_post(struct dapl_ia *ia, DAT_EVENT_NUMBER number, DAT_HANDLE subject,
-                     DAT_COUNT reason);
+void dapl_ia_begin_slow_call(struct dapl_ia *ia);
+void dapl_ia_end_slow_call(struct dapl_ia *ia);
+void dapl_ia_await_slow_calls(struct dapl_ia *ia);
 
 #endif

@@ -100,6 +100,13 @@ void dapl_object_retire(struct dapl_object *object)
     __atomic_store_n(&object->provider, &dapl_nameless_table, __ATOMIC_RELAXED);
 }
 
+void dapl_object_reinstate(struct dapl_object *object, enum dapl_kind kind)
+{
+    dapl_object_publish(object, kind);
+    object->ia->counters[kinds[kind].created]--;
+    object->ia->counters[kinds[kind].freed]--;
+}
+
 void dapl_object_recycle(struct dapl_object *object, enum dapl_kind kind)
 {
     struct slab *slab = &slabs[kind];

@@ -91,6 +91,7 @@ void *dapl_object_new(struct dapl_ia *ia, enum dapl_kind kind, size_t size);
 /* Make it a valid handle on the IA's list, and undo that. Both need the IA's lock. */
 void dapl_object_publish(struct dapl_object *object, enum dapl_kind kind);
 void dapl_object_retire(struct dapl_object *object);
+void dapl_object_reinstate(struct dapl_object *object, enum dapl_kind kind); /* its free failed */
 /* Returns an object that is retired, or was never published, to its slab. */
 void dapl_object_recycle(struct dapl_object *object, enum dapl_kind kind);
 

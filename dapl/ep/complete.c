@@ -17,7 +17,7 @@ static struct description describe(const struct dapl_ep *ep, enum dapl_op op,
 {
     switch (op) {
     case DAPL_OP_RECEIVE:
-        if (ep->datagram)
+        if (ep->view.datagram)
             return (struct description){DAT_IB_DTO_RECV_UD, DAT_IB_UD_RECV, DCNT_EP_RECV_UD};
         if (arrival == DAPL_ARRIVED_IMMEDIATE)
             return (struct description){DAT_IB_DTO_RECV_IMMED, DAT_IB_RDMA_WRITE_IMMED_DATA,
@@ -98,14 +98,14 @@ static DAPL_COLD void note_failure(struct dapl_ep *ep, const struct dapl_dto *dt
     if (status != DAT_DTO_ERR_FLUSHED)
         dapl_trace(DAPL_LOG_WARNING | DAPL_LOG_EP,
                    "%s ep %" PRIu64 ": a %s of %" PRIu32 " bytes failed with DTO status %d",
-                   ep->object.ia->name, ep->number,
+                   ep->object.ia->name, ep->view.number,
                    dto->op == DAPL_OP_RECEIVE ? "receive" : "request", dto->length, status);
     /* A peer that has closed is silent through no fault. */
     const bool is_blameless =
         status == DAT_DTO_ERR_FLUSHED || (status == DAT_DTO_ERR_TRANSPORT && ep->held_end.is_held);
     /* Once the core has stopped the QP, failures are what it expects. */
     if (!ep->stopped)
-        dapl_ep_signal(ep, is_blameless ? DAPL_SIGNAL_FLUSHED : DAPL_SIGNAL_FAILED);
+        dapl_ep_signal(&ep->view, is_blameless ? DAPL_SIGNAL_FLUSHED : DAPL_SIGNAL_FAILED);
 }
 
 bool dapl_dto_follows_loss(const struct dapl_dto *dto)
@@ -113,12 +113,12 @@ bool dapl_dto_follows_loss(const struct dapl_dto *dto)
     if (dto->flags & DAPL_DTO_SHARED)
         return false;
     struct dapl_ep *ep = dto->ep;
-    const struct dapl_queue *queue = dto->op == DAPL_OP_RECEIVE ? &ep->receives : &ep->requests;
+    const struct dapl_queue *queue = dto->queue;
     for (uint64_t i = queue->head; i + 1 < dto->end; i++) {
         if (queue->slots[i & queue->mask].flags & DAPL_DTO_UNREPORTED)
             continue;
         if (!ep->stopped)
-            dapl_ep_signal(ep, DAPL_SIGNAL_FAILED);
+            dapl_ep_signal(&ep->view, DAPL_SIGNAL_FAILED);
         return true;
     }
     return false;
@@ -128,7 +128,7 @@ DAPL_NOINLINE enum dapl_yield
 dapl_dto_complete(struct dapl_dto *dto, const struct dapl_outcome *outcome, DAT_EVENT *event)
 {
     const uint32_t flags = dto->flags;
-    struct dapl_ep *ep = flags & DAPL_DTO_SHARED ? outcome->taker : dto->ep;
+    struct dapl_ep *ep = flags & DAPL_DTO_SHARED ? dapl_ep_of(outcome->taker) : dto->ep;
     const bool succeeded = outcome->status == DAT_DTO_SUCCESS;
     const bool is_hidden =
         (flags & DAPL_DTO_MARKER) || (succeeded && (flags & DAPL_DTO_SUPPRESSED));
@@ -137,18 +137,18 @@ dapl_dto_complete(struct dapl_dto *dto, const struct dapl_outcome *outcome, DAT_
     if (!succeeded)
         note_failure(ep, dto, outcome->status);
     else if (ep->unconfirmed)
-        dapl_ep_signal(ep, DAPL_SIGNAL_DATA);
+        dapl_ep_signal(&ep->view, DAPL_SIGNAL_DATA);
 
     if (flags & DAPL_DTO_SHARED) {
         event->evd_handle = ep;
         dapl_watermark_check(ep, ep->held + 1);
         dapl_srq_give_back(ep->srq, dto);
     } else {
-        struct dapl_queue *queue = dto->op == DAPL_OP_RECEIVE ? &ep->receives : &ep->requests;
+        struct dapl_queue *queue = dto->queue;
         atomic_store_explicit(&queue->head, dto->end, memory_order_release);
     }
     if (flags & DAPL_DTO_LAST)
-        dapl_ep_signal(ep, DAPL_SIGNAL_PROGRESS);
+        dapl_ep_signal(&ep->view, DAPL_SIGNAL_PROGRESS);
 
     if (is_hidden)
         return DAPL_YIELD_NOTHING;

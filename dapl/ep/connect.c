@@ -33,10 +33,11 @@ static DAT_RETURN place_call(struct dapl_dial *dial)
 {
     const struct dapl_private_data data = {dial->data.bytes, dial->data.size};
     struct dapl_conn *conn;
-    const DAT_RETURN status = dapl_cm_connect(dial->ep, &dial->host, dial->qualifier, data, &conn);
+    const DAT_RETURN status =
+        dapl_cm_connect(&dial->ep->view, &dial->host, dial->qualifier, data, &conn);
     if (status == DAT_SUCCESS) {
         dial->conn = conn;
-        conn->ud_peer = dial->ud_peer;
+        conn->dial = dial;
     }
     return status;
 }
@@ -51,19 +52,19 @@ static void deliver(struct dapl_dial *dial, const struct dapl_cm_report *report)
     if (ep->state == DAPL_EP_CONNECTING)
         dapl_private_data_copy(&dial->data, report->data);
     /* The peer may be closing because of a failure here that nobody has polled yet. */
-    if (report->what == DAPL_ON_PEER_CLOSE || report->what == DAPL_ON_PEER_ABORT) {
+    if (report->what == DAPL_CM_PEER_CLOSE || report->what == DAPL_CM_PEER_ABORT) {
         dapl_ep_collect(ep);
         dapl_ep_attend(ep);
     }
     if (!dapl_ep_hold_end(ep, report))
-        dapl_ep_feed(ep, report->what, report->why);
+        dapl_ep_feed(ep, dapl_ep_input_of(report->what), report->why);
 }
 
 static void redial(struct dapl_timer *timer)
 {
     struct dapl_dial *dial = dapl_container_of(timer, struct dapl_dial, retry_timer);
     if (place_call(dial) != DAT_SUCCESS)
-        deliver(dial, &(struct dapl_cm_report){.what = DAPL_ON_REFUSED, .why = "no listener"});
+        deliver(dial, &(struct dapl_cm_report){.what = DAPL_CM_REFUSED, .why = "no listener"});
 }
 
 DAT_RETURN dapl_dial_start(struct dapl_dial *dial, const union dapl_address *host,
@@ -107,9 +108,14 @@ static bool try_again_later(struct dapl_dial *dial)
 
 void dapl_conn_report(struct dapl_conn *conn, const struct dapl_cm_report *report)
 {
-    struct dapl_dial *dial = conn->ud_peer ? dapl_ud_dial(conn->ud_peer) : &conn->ep->dial;
+    struct dapl_dial *dial = conn->dial;
     if (!report->no_listener || !try_again_later(dial))
         deliver(dial, report);
+}
+
+void dapl_conn_probe(struct dapl_conn *conn)
+{
+    dapl_ep_probe(conn->dial->ep);
 }
 
 DAT_RETURN dapl_ep_check_configured(struct dapl_ep *ep)
@@ -131,13 +137,13 @@ static DAT_RETURN connect_to(struct dapl_ep *ep, const struct sockaddr *address,
         return DAPL_ERROR(DAT_INVALID_ADDRESS, DAT_INVALID_ADDRESS_MALFORMED);
     if (!dapl_address_from(&host, address))
         return DAPL_ERROR(DAT_INVALID_ADDRESS, DAT_INVALID_ADDRESS_UNSUPPORTED);
-    if (timeout == 0 && !ep->datagram)
+    if (timeout == 0 && !ep->view.datagram)
         return DAPL_BAD_ARGUMENT(4);
     if (!dapl_private_data_fits(data, ia->can.max_connect_data))
         return DAPL_BAD_ARGUMENT(5);
     if (qos != DAT_QOS_BEST_EFFORT)
         return DAPL_UNSUPPORTED;
-    if (ep->datagram)
+    if (ep->view.datagram)
         return dapl_ud_connect(ep, &host, qualifier, data);
 
     const uint64_t deadline = dapl_deadline(timeout);
@@ -203,7 +209,7 @@ DAT_RETURN dapl_ep_disconnect(DAT_EP_HANDLE handle, DAT_CLOSE_FLAGS flags)
     if (flags != DAT_CLOSE_ABRUPT_FLAG && flags != DAT_CLOSE_GRACEFUL_FLAG)
         return dapl_ia_leave(ep->object.ia, DAPL_BAD_ARGUMENT(2));
     ep->counters[DCNT_EP_DISCONNECT]++;
-    if (ep->datagram)
+    if (ep->view.datagram)
         return dapl_ia_leave(ep->object.ia, DAT_SUCCESS);
     /* The first cause wins, and the consumer may just have polled a failure. */
     dapl_ep_attend(ep);

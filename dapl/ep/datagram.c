@@ -17,11 +17,6 @@ struct dapl_ud_peer {
     struct dapl_ah *_Atomic ah;
 };
 
-struct dapl_dial *dapl_ud_dial(struct dapl_ud_peer *peer)
-{
-    return &peer->dial;
-}
-
 static DAT_RETURN new_peer(struct dapl_ep *ep, struct dapl_ud_peer **result)
 {
     const DAT_RETURN status = ep->state >= DAPL_EP_FLUSHING ? dapl_ep_state_error(ep->state)
@@ -106,7 +101,7 @@ DAT_RETURN dapl_ud_accept(struct dapl_ep *ep, const struct dapl_cm_request *requ
     dapl_dial_answer(&peer->dial, request);
     dapl_private_data_copy(&peer->dial.data, request->data);
     if (!dapl_cm_accept(request->conn, data))
-        dapl_ud_report(peer, &(struct dapl_cm_report){.what = DAPL_ON_BROKEN});
+        dapl_ud_report(peer, &(struct dapl_cm_report){.what = DAPL_CM_BROKEN});
     return DAT_SUCCESS;
 }
 
@@ -122,7 +117,7 @@ void dapl_ud_report(struct dapl_ud_peer *peer, const struct dapl_cm_report *repo
                                              .remote_ah.ia_addr = peer->dial.host.v6,
                                              .context.as_ptr = peer};
 
-    if (report->what == DAPL_ON_ESTABLISHED) {
+    if (report->what == DAPL_CM_ESTABLISHED) {
         event.event_number = (DAT_EVENT_NUMBER)DAT_IB_UD_CONNECTION_EVENT_ESTABLISHED;
         extension.type = peer->requester ? DAT_IB_UD_REMOTE_AH : DAT_IB_UD_PASSIVE_REMOTE_AH;
         extension.status = DAT_OP_SUCCESS;
@@ -132,7 +127,7 @@ void dapl_ud_report(struct dapl_ud_peer *peer, const struct dapl_cm_report *repo
         ep->dial.host = peer->dial.host;
         ep->dial.qualifier = peer->dial.qualifier;
         dapl_ep_feed(ep, DAPL_ON_RESOLVED, NULL);
-    } else if (report->what == DAPL_ON_REJECTED) {
+    } else if (report->what == DAPL_CM_REJECTED) {
         event.event_number = (DAT_EVENT_NUMBER)DAT_IB_UD_CONNECTION_REJECT_EVENT;
         extension.type = DAT_IB_UD_CONNECT_REJECT;
     }

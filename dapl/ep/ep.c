@@ -57,7 +57,7 @@ static DAT_RETURN build(struct dapl_ep *ep, const DAT_EP_PARAM *wanted)
         return DAPL_NO_MEMORY;
 
     ep->srq = wanted->srq_handle;
-    ep->number = ++ia->last_ep_number;
+    ep->view.number = ++ia->last_ep_number;
     ep->soft_watermark = setup.attr.srq_soft_hw;
     ep->hard_watermark = DAT_WATERMARK_INFINITE;
     dapl_list_init(&ep->windows);
@@ -139,8 +139,8 @@ void dapl_ep_describe(struct dapl_ep *ep, DAT_EP_PARAM *param)
     *param = (DAT_EP_PARAM){
         .ia_handle = dapl_ia_handle(ia),
         .ep_state = dapl_ep_public_state(ep->state),
-        .comm = {ia->address.any.sa_family, ep->datagram ? SOCK_DGRAM : SOCK_STREAM,
-                 ep->datagram ? IPPROTO_UDP : IPPROTO_TCP},
+        .comm = {ia->address.any.sa_family, ep->view.datagram ? SOCK_DGRAM : SOCK_STREAM,
+                 ep->view.datagram ? IPPROTO_UDP : IPPROTO_TCP},
         .local_ia_address_ptr = &ia->address.any,
         .local_port_qual = ep->local_qualifier,
         .remote_ia_address_ptr = &ep->dial.host.any,

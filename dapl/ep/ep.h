@@ -9,6 +9,7 @@
 
 #include "dapl/cm.h"
 #include "dapl/ep/srq.h"
+#include "dapl/ep/table.h"
 #include "dapl/evd/evd.h"
 
 /* Consumers may edit it in place and expect it aligned and zero-padded. */
@@ -40,7 +41,7 @@ struct dapl_held_end {
 
 struct dapl_ep {
     struct dapl_object object;
-    struct dapl_qp *qp; /* the transport's own */
+    struct dapl_ep_view view;
     struct dapl_queue requests, receives;
     DAT_EP_ATTR attr;
     uint64_t counters[DCNT_EP_ALL_COUNTERS]; /* posts under the EP's lock, arrivals the EVD's */
@@ -50,7 +51,6 @@ struct dapl_ep {
     struct dapl_evd *connect_evd;
     struct dapl_srq *srq;
     struct dapl_list srq_link;
-    bool datagram;
     atomic_bool stopped;     /* it has no QP, or the core has put that in error */
     atomic_bool unconfirmed; /* it is ACCEPTING: for completions, which cannot read the state */
 
@@ -59,7 +59,6 @@ struct dapl_ep {
     struct dapl_held_end held_end;
     DAT_EVENT_NUMBER cause;
     struct dapl_timer timer;
-    uint64_t number; /* names it in the trace */
     DAT_PORT_QUAL local_qualifier;
     bool requester, watching_requests, watching_receives, freeing;
 
@@ -77,54 +76,9 @@ struct dapl_ep {
     struct dapl_list ud_peers;
 };
 
-enum dapl_ep_signal {
-    DAPL_SIGNAL_FAILED = 0x1,   /* the QP failed: the connection breaks */
-    DAPL_SIGNAL_FLUSHED = 0x2,  /* the QP is in error for a reason that the CM may explain */
-    DAPL_SIGNAL_PROGRESS = 0x4, /* what a closing EP waits for may have happened */
-    DAPL_SIGNAL_DATA = 0x8,     /* data arrived before the connection was established */
-    DAPL_SIGNAL_SOFT_WATERMARK = 0x10,
-    DAPL_SIGNAL_HARD_WATERMARK = 0x20,
-};
-
-/* Asks the progress thread to look at the EP. Safe under any lock, while its QP exists. */
-void dapl_ep_signal(struct dapl_ep *ep, enum dapl_ep_signal signal);
-
-/*
- * Sends a zero-length RDMA write, unseen by the consumer and whether or not it polls. A stopped
- * process's adapter acknowledges it; a dead one's does not, and the EP breaks. Needs the IA's lock
- * and no other, and reports nothing before it returns.
- */
-void dapl_ep_probe(struct dapl_ep *ep);
-
-/*
- * Completes a DTO and fills the event, but for its evd_handle. Call it from dapl_tp_cq_poll, in the
- * order of each queue; earlier DTOs that were DAPL_DTO_UNREPORTED count as successes. A failure
- * signals the EP. The slot may be reused as soon as this returns. It may take the SRQ's lock.
- */
-enum dapl_yield dapl_dto_complete(struct dapl_dto *dto, const struct dapl_outcome *outcome,
-                                  DAT_EVENT *event);
-
-/*
- * Whether the completion of an earlier DTO in this one's queue was lost, as in a CQ overrun. If so
- * the EP breaks, and the transport must drop this one too, so that the flush finds them both.
- */
-bool dapl_dto_follows_loss(const struct dapl_dto *dto);
-
-/* The short path: dapl_dto_complete for a plain success, when dto->flags is 0. */
-DAPL_INLINE void dapl_dto_succeed(struct dapl_dto *dto, uint32_t received, DAT_EVENT *event)
+static inline struct dapl_ep *dapl_ep_of(const struct dapl_ep_view *view)
 {
-    DAT_DTO_COMPLETION_EVENT_DATA *data = &event->event_data.dto_completion_event_data;
-    struct dapl_ep *ep = dto->ep;
-    event->event_number = DAT_DTO_COMPLETION_EVENT;
-    memcpy(data, dto, sizeof(*data));
-    if (dto->op == DAPL_OP_RECEIVE) {
-        data->transfered_length = received;
-        ep->counters[DCNT_EP_RECV]++;
-        ep->counters[DCNT_EP_RECV_DATA] += received;
-        atomic_store_explicit(&ep->receives.head, dto->end, memory_order_release);
-    } else {
-        atomic_store_explicit(&ep->requests.head, dto->end, memory_order_release);
-    }
+    return dapl_container_of(view, struct dapl_ep, view);
 }
 
 #endif

@@ -39,7 +39,8 @@ bool dapl_ep_hold_end(struct dapl_ep *ep, const struct dapl_cm_report *report)
     if (held->is_held)
         return true;
     if (!ia->can.end_overtakes_acks || !ia->settings.last_ack_wait_ms ||
-        ep->state < DAPL_EP_CONNECTED || !dapl_ep_next(ep->state, report->what).cause)
+        ep->state < DAPL_EP_CONNECTED ||
+        !dapl_ep_next(ep->state, dapl_ep_input_of(report->what)).cause)
         return false;
 
     dapl_ep_chase_requests(ep);
@@ -50,7 +51,7 @@ bool dapl_ep_hold_end(struct dapl_ep *ep, const struct dapl_cm_report *report)
         return false;
 
     held->is_held = true;
-    held->what = report->what;
+    held->what = dapl_ep_input_of(report->what);
     held->why = report->why;
     held->pause = FIRST_PAUSE;
     held->deadline = dapl_now() + ia->settings.last_ack_wait_ms * DAPL_MSEC;

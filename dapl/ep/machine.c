@@ -11,19 +11,19 @@
 bool dapl_ep_takes_requests(const struct dapl_ep *ep)
 {
     return !ep->stopped &&
-           (ep->datagram ? ep->state < DAPL_EP_FLUSHING : ep->state == DAPL_EP_CONNECTED);
+           (ep->view.datagram ? ep->state < DAPL_EP_FLUSHING : ep->state == DAPL_EP_CONNECTED);
 }
 
 bool dapl_ep_takes_receives(const struct dapl_ep *ep)
 {
     return !ep->stopped && ep->state < DAPL_EP_FLUSHING &&
-           (ep->datagram || ep->state >= DAPL_EP_CONNECTING);
+           (ep->view.datagram || ep->state >= DAPL_EP_CONNECTING);
 }
 
 void dapl_ep_open_gates(struct dapl_ep *ep)
 {
     const bool counts_receives = ep->soft_watermark >= 0 || ep->hard_watermark >= 0;
-    dapl_object_set_gate(&ep->object, DAPL_KIND_EP, !ep->stopped && !ep->datagram);
+    dapl_object_set_gate(&ep->object, DAPL_KIND_EP, !ep->stopped && !ep->view.datagram);
     ep->unconfirmed = ep->state == DAPL_EP_ACCEPTING;
     ep->requests.room_end = ep->receives.room_end = 0;
     ep->requests.limit = dapl_ep_takes_requests(ep) ? ep->attr.max_request_dtos : 0;
@@ -52,7 +52,7 @@ static void begin_flush(struct dapl_ep *ep, DAT_EVENT_NUMBER cause)
     ep->cause = cause;
     dapl_ep_forget_held_end(ep);
     /* Whether a suppressed request succeeded shows only in how the device flushes the queue. */
-    if (dapl_ep_has_unreported_requests(ep) && !ep->datagram)
+    if (dapl_ep_has_unreported_requests(ep) && !ep->view.datagram)
         dapl_ep_await_requests(ep);
     dapl_ep_stop_qp(ep);
     dapl_dial_end(&ep->dial, cause == DAT_CONNECTION_EVENT_BROKEN);
@@ -60,9 +60,9 @@ static void begin_flush(struct dapl_ep *ep, DAT_EVENT_NUMBER cause)
 
 static bool flush_is_done(struct dapl_ep *ep)
 {
-    if (!ep->qp || ep->object.ia->failed)
+    if (!ep->view.qp || ep->object.ia->failed)
         return true;
-    const bool quiet = dapl_tp_qp_is_quiet(ep);
+    const bool quiet = dapl_tp_qp_is_quiet(ep->view.qp);
     dapl_ep_collect(ep);
     return quiet && !dapl_ep_has_unreported_requests(ep);
 }
@@ -70,8 +70,8 @@ static bool flush_is_done(struct dapl_ep *ep)
 static void finish(struct dapl_ep *ep)
 {
     /* The QP can wait for the reset or the free, unless it might yet report something. */
-    if (ep->qp && (dapl_queue_outstanding(&ep->requests) || dapl_queue_outstanding(&ep->receives) ||
-                   !dapl_tp_qp_is_quiet(ep)))
+    if (ep->view.qp && (dapl_queue_outstanding(&ep->requests) ||
+                        dapl_queue_outstanding(&ep->receives) || !dapl_tp_qp_is_quiet(ep->view.qp)))
         dapl_ep_drop_qp(ep);
     dapl_rmr_leave_ep(ep);
     dapl_evd_watch(ep->request_evd, &ep->watching_requests, false);
@@ -104,7 +104,7 @@ static void trace(const struct dapl_ep *ep, enum dapl_ep_input input,
                   const struct dapl_ep_step *step, const char *why)
 {
     dapl_log_line("%s ep %" PRIu64 " (peer %s qualifier %" PRIu64 "): %s -> %s on %s%s%s%s%s",
-                  ep->object.ia->name, ep->number, dapl_address_format(&ep->dial.host).text,
+                  ep->object.ia->name, ep->view.number, dapl_address_format(&ep->dial.host).text,
                   ep->dial.qualifier, dapl_ep_state_name(ep->state), dapl_ep_state_name(step->next),
                   dapl_ep_input_name(input), why ? ": " : "", why ? why : "",
                   step->cause ? ", so " : "", dapl_ep_cause_name(step->cause));
@@ -170,8 +170,9 @@ void dapl_ep_settle(struct dapl_ep *ep)
         dapl_ep_feed(ep, DAPL_ON_TIMEOUT, "the consumer has moved on");
 }
 
-void dapl_ep_signal(struct dapl_ep *ep, enum dapl_ep_signal signal)
+void dapl_ep_signal(const struct dapl_ep_view *view, enum dapl_ep_signal signal)
 {
+    struct dapl_ep *ep = dapl_ep_of(view);
     if (!(atomic_fetch_or(&ep->signals, signal) & signal))
         dapl_task_defer(&ep->object.ia->loop, &ep->task);
 }
@@ -186,12 +187,13 @@ void dapl_ep_attend(struct dapl_ep *ep)
         dapl_cm_established(ep->dial.conn);
         take_step(ep, DAPL_ON_ESTABLISHED, "data has arrived");
     }
-    if ((signals & DAPL_SIGNAL_HARD_WATERMARK) && (ep->datagram || ep->state >= DAPL_EP_CONNECTING))
+    if ((signals & DAPL_SIGNAL_HARD_WATERMARK) &&
+        (ep->view.datagram || ep->state >= DAPL_EP_CONNECTING))
         take_step(ep, DAPL_ON_DTO_FAILED, "it holds more buffers than its hard watermark");
-    if ((signals & DAPL_SIGNAL_FAILED) && (ep->datagram || ep->state >= DAPL_EP_CONNECTING))
+    if ((signals & DAPL_SIGNAL_FAILED) && (ep->view.datagram || ep->state >= DAPL_EP_CONNECTING))
         take_step(ep, DAPL_ON_DTO_FAILED, NULL);
     if (signals & DAPL_SIGNAL_FLUSHED)
-        take_step(ep, ep->datagram ? DAPL_ON_DTO_FAILED : DAPL_ON_DTO_FLUSHED, NULL);
+        take_step(ep, ep->view.datagram ? DAPL_ON_DTO_FAILED : DAPL_ON_DTO_FLUSHED, NULL);
     advance(ep);
 }
 

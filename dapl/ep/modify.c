@@ -39,10 +39,10 @@ static DAT_RETURN check_change(struct dapl_ep *ep, const struct dapl_ep_setup *s
     const bool may_change_type = ep->state == DAPL_EP_UNCONNECTED && !receives;
     if (setup->pz != ep->pz && ep->state != DAPL_EP_UNCONNECTED && ep->state != DAPL_EP_TENTATIVE)
         return dapl_ep_state_error(ep->state);
-    if (dapl_attr_is_datagram(&setup->attr) != ep->datagram && !may_change_type)
+    if (dapl_attr_is_datagram(&setup->attr) != ep->view.datagram && !may_change_type)
         return dapl_ep_state_error(ep->state);
     /* A datagram EP's QP is at work from the start, and a new one would have another number. */
-    if (ep->datagram &&
+    if (ep->view.datagram &&
         (receives || dapl_queue_outstanding(&ep->requests) || !dapl_list_is_empty(&ep->ud_peers)))
         return DAPL_BAD_STATE(EP_NOTREADY);
     if (receives > (uint64_t)setup->attr.max_recv_dtos ||
@@ -92,6 +92,8 @@ static void exchange(struct dapl_ep *ep, struct dapl_ep_setup *setup, struct que
 
     dapl_lock(&ep->object.lock);
     const struct queues old_queues = {ep->requests, ep->receives, ep->early_segments};
+    queues->receives.arrivals = ep->receives.arrivals;
+    queues->receives.arrived_bytes = ep->receives.arrived_bytes;
     ep->requests = queues->requests;
     ep->receives = queues->receives;
     ep->early_segments = queues->early_segments;

@@ -63,13 +63,17 @@ DAPL_INLINE int submit(struct dapl_ep *ep, const struct dapl_request *request,
     struct dapl_dto *dto = dapl_queue_stage(queue, request->op, cookie, length, dto_flags);
     queue->tail = dto->end;
     count_posts(ep, request->op, 1, length);
-    return request->op == DAPL_OP_RECEIVE ? dapl_tp_post_receive(ep, dto, request)
-                                          : dapl_tp_post_request(ep, dto, request);
+    return request->op == DAPL_OP_RECEIVE ? dapl_tp_post_receive(ep->view.qp, dto, request)
+                                          : dapl_tp_post_request(ep->view.qp, dto, request);
 }
 
-/* Undoes a submit that failed, and lets go of the EP. */
+/* Undoes a submit that failed, unless the flush is to find it, and lets go of the EP. */
 static DAPL_COLD DAT_RETURN retract(struct dapl_ep *ep, enum dapl_op op, int error)
 {
+    if (error == ENOTCONN) {
+        dapl_ep_signal(&ep->view, DAPL_SIGNAL_FLUSHED);
+        return dapl_object_unlock(&ep->object, DAT_SUCCESS);
+    }
     struct dapl_queue *queue = queue_for(ep, op);
     count_posts(ep, op, -1, queue->slots[--queue->tail & queue->mask].length);
     return dapl_object_unlock(&ep->object, dapl_post_error(error));
@@ -100,7 +104,7 @@ DAT_RETURN dapl_check_flags(DAT_COMPLETION_FLAGS flags, DAT_COMPLETION_FLAGS att
 static DAT_RETURN check(const struct dapl_ep *ep, struct dapl_request *request, uint32_t *length)
 {
     const bool is_receive = request->op == DAPL_OP_RECEIVE;
-    if (!is_receive && ep->datagram != (request->op == DAPL_OP_SEND_DATAGRAM))
+    if (!is_receive && ep->view.datagram != (request->op == DAPL_OP_SEND_DATAGRAM))
         return DAPL_BAD_HANDLE(EP);
     if (is_receive && ep->srq)
         return DAPL_BAD_STATE(EP_PROVIDERCONTROL);
@@ -120,7 +124,7 @@ static uint32_t shadow_flags(const struct dapl_ep *ep, const struct dapl_request
     if (request->op == DAPL_OP_RECEIVE) {
         const bool is_first =
             ep->state < DAPL_EP_CONNECTED && !dapl_queue_outstanding(&ep->receives);
-        return (ep->datagram ? DAPL_DTO_EXTENDED : 0) | (is_first ? DAPL_DTO_FIRST : 0) |
+        return (ep->view.datagram ? DAPL_DTO_EXTENDED : 0) | (is_first ? DAPL_DTO_FIRST : 0) |
                (request->flags & DAPL_DTO_QUIET);
     }
     uint32_t flags = request->flags & (DAPL_DTO_SUPPRESSED | DAPL_DTO_QUIET);
@@ -129,7 +133,7 @@ static uint32_t shadow_flags(const struct dapl_ep *ep, const struct dapl_request
     /* Some are reported all the same, or a queue full of suppressed requests would never empty. */
     const bool is_due = ((ep->requests.tail + 1) & (ep->requests.mask >> 2)) == 0;
     if ((flags & DAPL_DTO_SUPPRESSED) && ep->object.ia->can.skips_completions && !is_due &&
-        !ep->datagram)
+        !ep->view.datagram)
         flags |= DAPL_DTO_UNREPORTED;
     return flags;
 }
@@ -199,7 +203,7 @@ static DAPL_COLD bool post_under_ia_lock(DAT_EP_HANDLE handle, struct dapl_reque
     if (!ep)
         return true;
     dapl_ep_settle(ep);
-    if (ep->datagram && ep->state != DAPL_EP_DISCONNECTED)
+    if (ep->view.datagram && ep->state != DAPL_EP_DISCONNECTED)
         *status = ep->pz ? dapl_ep_ensure_qp(ep) : DAPL_BAD_STATE(EP_PZ);
     const bool is_closed = !is_open(ep, request->op);
     if (is_closed && *status == DAT_SUCCESS)

@@ -2,7 +2,8 @@
 #include "dapl/core.h"
 #include "dapl/util/inject.h"
 
-static bool make_queue(struct dapl_ep *ep, struct dapl_queue *queue, uint64_t depth)
+static bool make_queue(struct dapl_ep *ep, struct dapl_queue *home, struct dapl_queue *queue,
+                       uint64_t depth)
 {
     uint64_t size = 1;
     while (size < depth)
@@ -10,16 +11,16 @@ static bool make_queue(struct dapl_ep *ep, struct dapl_queue *queue, uint64_t de
     *queue =
         (struct dapl_queue){.slots = dapl_calloc(size, sizeof(*queue->slots)), .mask = size - 1};
     for (uint32_t i = 0; queue->slots && i < size; i++)
-        queue->slots[i] = (struct dapl_dto){.ep = ep, .index = i};
+        queue->slots[i] = (struct dapl_dto){.ep = ep, .index = i, .queue = home};
     return queue->slots != NULL;
 }
 
 bool dapl_ep_make_queues(struct dapl_ep *ep, const DAT_EP_ATTR *attr, struct dapl_queue *requests,
                          struct dapl_queue *receives)
 {
-    if (!make_queue(ep, requests, attr->max_request_dtos + DAPL_MARKER_SLOTS))
+    if (!make_queue(ep, &ep->requests, requests, attr->max_request_dtos + DAPL_MARKER_SLOTS))
         return false;
-    if (make_queue(ep, receives, attr->max_recv_dtos))
+    if (make_queue(ep, &ep->receives, receives, attr->max_recv_dtos))
         return true;
     free(requests->slots);
     return false;
@@ -28,20 +29,40 @@ bool dapl_ep_make_queues(struct dapl_ep *ep, const DAT_EP_ATTR *attr, struct dap
 static void set_qp(struct dapl_ep *ep, struct dapl_qp *qp)
 {
     dapl_lock(&ep->object.lock);
-    ep->qp = qp;
+    ep->view.qp = qp;
     ep->stopped = !qp;
     dapl_ep_open_gates(ep);
     dapl_unlock(&ep->object.lock);
 }
 
+static void fill_view(struct dapl_ep *ep)
+{
+    struct dapl_ep_view *view = &ep->view;
+    view->ia = ep->object.ia;
+    view->lock = &ep->object.lock;
+    view->pd = ep->pz->pd;
+    view->request_cq = ep->request_evd->cq;
+    view->receive_cq = ep->receive_evd->cq;
+    view->srq = ep->srq ? ep->srq->queue : NULL;
+    view->requests = &ep->requests;
+    view->receives = &ep->receives;
+    view->request_depth = ep->attr.max_request_dtos;
+    view->receive_depth = ep->attr.max_recv_dtos;
+    view->request_segments = ep->attr.max_request_iov;
+    view->receive_segments = ep->attr.max_recv_iov;
+    view->reads_in = ep->attr.max_rdma_read_in;
+    view->reads_out = ep->attr.max_rdma_read_out;
+}
+
 DAT_RETURN dapl_ep_ensure_qp(struct dapl_ep *ep)
 {
-    if (ep->qp)
+    if (ep->view.qp)
         return DAT_SUCCESS;
     if (ep->object.ia->failed)
         return DAPL_NO_DEVICE_RESOURCE;
     struct dapl_qp *qp = NULL;
-    const DAT_RETURN status = dapl_tp_qp_create(ep, &qp);
+    fill_view(ep);
+    const DAT_RETURN status = dapl_tp_qp_create(&ep->view, &qp);
     if (status == DAT_SUCCESS) {
         ep->marker_end = ep->awaited_end = 0;
         ep->first_failed_end = 0;
@@ -82,20 +103,20 @@ void dapl_ep_collect(struct dapl_ep *ep)
 void dapl_ep_stop_qp(struct dapl_ep *ep)
 {
     dapl_lock(&ep->object.lock);
-    const bool was_running = ep->qp && !ep->stopped;
+    const bool was_running = ep->view.qp && !ep->stopped;
     ep->stopped = true;
     dapl_ep_open_gates(ep);
     dapl_unlock(&ep->object.lock);
     if (was_running)
-        dapl_tp_qp_error(ep);
+        dapl_tp_qp_error(ep->view.qp);
 }
 
 void dapl_ep_drop_qp(struct dapl_ep *ep)
 {
-    if (!ep->qp)
+    if (!ep->view.qp)
         return;
     /* An RC QP that never connected has nothing to stop. */
-    if (ep->datagram)
+    if (ep->view.datagram)
         dapl_ep_stop_qp(ep);
     dapl_rmr_leave_ep(ep);
     dapl_evd_watch(ep->request_evd, &ep->watching_requests, false);
@@ -103,7 +124,7 @@ void dapl_ep_drop_qp(struct dapl_ep *ep)
     /* No completion may outlive the QP, since each points at its shadow. */
     lock_evds(ep);
     reap_evds(ep);
-    dapl_tp_qp_destroy(ep);
+    dapl_tp_qp_destroy(ep->view.qp);
     set_qp(ep, NULL);
     reap_evds(ep);
     unlock_evds(ep);
@@ -150,11 +171,11 @@ bool dapl_ep_has_unreported_requests(struct dapl_ep *ep)
 static void post_marker(struct dapl_ep *ep)
 {
     struct dapl_dto *dto =
-        dapl_queue_stage(&ep->requests, DAPL_OP_WRITE, (DAT_DTO_COOKIE){0}, 0, DAPL_DTO_MARKER);
-    if (dapl_tp_post_request(ep, dto, &(struct dapl_request){.op = DAPL_OP_WRITE}) == 0)
+        dapl_queue_stage(&ep->requests, DAPL_OP_MARKER, (DAT_DTO_COOKIE){0}, 0, DAPL_DTO_MARKER);
+    if (dapl_tp_post_request(ep->view.qp, dto, &(struct dapl_request){.op = DAPL_OP_MARKER}) == 0)
         ep->marker_end = ++ep->requests.tail;
     else
-        dapl_ep_signal(ep, DAPL_SIGNAL_FAILED);
+        dapl_ep_signal(&ep->view, DAPL_SIGNAL_FAILED);
 }
 
 static void await(struct dapl_ep *ep, bool even_if_idle)
@@ -183,7 +204,8 @@ void dapl_ep_await_requests(struct dapl_ep *ep)
 static void check_on_requests(struct dapl_ep *ep, bool even_if_idle)
 {
     /* One at a time, which leaves the other marker slot for the close. */
-    if (ep->state == DAPL_EP_CONNECTED && !ep->datagram && ep->requests.head >= ep->awaited_end)
+    if (ep->state == DAPL_EP_CONNECTED && !ep->view.datagram &&
+        ep->requests.head >= ep->awaited_end)
         await(ep, even_if_idle);
 }
 
@@ -233,8 +255,8 @@ void dapl_ep_release_receives(struct dapl_ep *ep)
     for (uint64_t i = ep->receives.head; i < ep->receives.tail; i++) {
         struct dapl_dto *dto = &ep->receives.slots[i & ep->receives.mask];
         const struct dapl_request request = dapl_ep_held_receive(ep, dto);
-        if (dapl_tp_post_receive(ep, dto, &request) != 0) {
-            dapl_ep_signal(ep, DAPL_SIGNAL_FAILED);
+        if (dapl_tp_post_receive(ep->view.qp, dto, &request) != 0) {
+            dapl_ep_signal(&ep->view, DAPL_SIGNAL_FAILED);
             break;
         }
     }

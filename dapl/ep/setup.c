@@ -128,6 +128,6 @@ void dapl_ep_adopt_setup(struct dapl_ep *ep, const struct dapl_ep_setup *setup)
     ep->request_evd = setup->request_evd;
     ep->connect_evd = setup->connect_evd;
     ep->attr = setup->attr;
-    ep->datagram = dapl_attr_is_datagram(&setup->attr);
+    ep->view.datagram = dapl_attr_is_datagram(&setup->attr);
     dapl_unlock(&ep->object.lock);
 }

@@ -53,6 +53,12 @@ void dapl_srq_ran_low(struct dapl_srq *srq)
     dapl_task_defer(&srq->object.ia->loop, &srq->low_task);
 }
 
+void dapl_srq_fail(struct dapl_srq *srq)
+{
+    dapl_async_post(srq->object.ia, DAT_ASYNC_ERROR_PROVIDER_INTERNAL_ERROR, srq,
+                    DAT_SRQ_TRANSFER_TO_ERROR);
+}
+
 static void report_low(struct dapl_task *task)
 {
     struct dapl_srq *srq = dapl_container_of(task, struct dapl_srq, low_task);
@@ -81,7 +87,9 @@ static DAT_RETURN build(struct dapl_srq *srq, const DAT_SRQ_ATTR *attr)
     dapl_list_init(&srq->eps);
 
     struct dapl_srq_block *block = new_block(srq->depth);
-    const DAT_RETURN status = block ? dapl_tp_srq_create(srq) : DAPL_NO_MEMORY;
+    const DAT_RETURN status = block ? dapl_tp_srq_create(srq->pz->pd, srq, &srq->object.lock,
+                                                         srq->depth, srq->max_segments, &srq->queue)
+                                    : DAPL_NO_MEMORY;
     if (status != DAT_SUCCESS) {
         free(block);
         return status;
@@ -126,7 +134,7 @@ DAPL_HOT DAT_RETURN dapl_srq_post_recv(DAT_SRQ_HANDLE handle, DAT_COUNT count,
     struct dapl_dto *dto = srq->free_slots;
     dto->cookie = cookie;
     dto->length = length;
-    const int error = dapl_tp_srq_post(srq, dto, &request);
+    const int error = dapl_tp_srq_post(srq->queue, dto, &request);
     if (unlikely(error))
         return dapl_object_unlock(&srq->object, dapl_post_error(error));
     srq->free_slots = dto->next_free;
@@ -182,7 +190,7 @@ static DAT_RETURN grow(struct dapl_srq *srq, int depth)
         return DAT_SUCCESS;
     struct dapl_srq_block *block = new_block(depth - old_count);
     srq->slot_count = depth;
-    const DAT_RETURN status = block ? dapl_tp_srq_resize(srq, depth) : DAPL_NO_MEMORY;
+    const DAT_RETURN status = block ? dapl_tp_srq_resize(srq->queue, depth) : DAPL_NO_MEMORY;
     if (status == DAT_SUCCESS) {
         add_block(srq, block, old_count);
     } else {
@@ -229,7 +237,7 @@ DAT_RETURN dapl_srq_set_lw(DAT_SRQ_HANDLE handle, DAT_COUNT mark)
         return dapl_ia_leave(ia, DAPL_BAD_ARGUMENT(2));
 
     dapl_lock(&srq->object.lock);
-    const DAT_RETURN status = dapl_tp_srq_arm(srq, mark);
+    const DAT_RETURN status = dapl_tp_srq_arm(srq->queue, mark);
     dapl_unlock(&srq->object.lock);
     if (status != DAT_SUCCESS)
         return dapl_ia_leave(ia, status);
@@ -241,7 +249,7 @@ DAT_RETURN dapl_srq_set_lw(DAT_SRQ_HANDLE handle, DAT_COUNT mark)
     dapl_lock(&srq->object.lock);
     const bool is_low = srq->available < mark;
     if (is_low)
-        dapl_tp_srq_arm(srq, 0);
+        dapl_tp_srq_arm(srq->queue, 0);
     dapl_unlock(&srq->object.lock);
     if (is_low)
         report_low(&srq->low_task);
@@ -255,7 +263,7 @@ void dapl_srq_destroy(struct dapl_object *object)
     /* Lets a post that is under way finish. */
     dapl_lock(&object->lock);
     dapl_unlock(&object->lock);
-    dapl_tp_srq_destroy(srq);
+    dapl_tp_srq_destroy(srq->queue);
     dapl_task_cancel(&object->ia->loop, &srq->low_task);
     while (srq->blocks) {
         struct dapl_srq_block *block = srq->blocks;

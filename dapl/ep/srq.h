@@ -22,7 +22,4 @@ struct dapl_srq {
     bool low_is_armed;
 };
 
-/* For transports: fewer buffers are left than the armed mark. Safe under any lock. */
-void dapl_srq_ran_low(struct dapl_srq *srq);
-
 #endif

@@ -136,6 +136,11 @@ struct dapl_ep_step dapl_ep_next(enum dapl_ep_state state, enum dapl_ep_input in
         .verdict = input <= DAPL_ON_RESET ? DAPL_STEP_REFUSED : DAPL_STEP_IGNORED, .next = state};
 }
 
+enum dapl_ep_input dapl_ep_input_of(enum dapl_cm_event event)
+{
+    return (enum dapl_ep_input)(DAPL_ON_ESTABLISHED + event);
+}
+
 #define STATE(ours, theirs, subtype)                                                               \
     [DAPL_EP_##ours] = {#ours, DAT_EP_STATE_##theirs, DAPL_BAD_STATE(EP_##subtype)}
 

@@ -5,7 +5,7 @@
 #ifndef DAPL_EP_FSM_H
 #define DAPL_EP_FSM_H
 
-#include <dat2/udat.h>
+#include "dapl/cm.h"
 
 enum dapl_ep_state {
     DAPL_EP_UNCONNECTED,
@@ -75,6 +75,8 @@ struct dapl_ep_step {
 };
 
 struct dapl_ep_step dapl_ep_next(enum dapl_ep_state state, enum dapl_ep_input input);
+
+enum dapl_ep_input dapl_ep_input_of(enum dapl_cm_event event);
 
 DAT_EP_STATE dapl_ep_public_state(enum dapl_ep_state state);
 /* The DAT_INVALID_STATE result that names this state. */

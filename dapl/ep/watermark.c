@@ -15,9 +15,9 @@ static bool passes(atomic_int *mark, int64_t held)
 void dapl_watermark_check(struct dapl_ep *ep, int64_t held)
 {
     if (passes(&ep->soft_watermark, held))
-        dapl_ep_signal(ep, DAPL_SIGNAL_SOFT_WATERMARK);
+        dapl_ep_signal(&ep->view, DAPL_SIGNAL_SOFT_WATERMARK);
     if (passes(&ep->hard_watermark, held))
-        dapl_ep_signal(ep, DAPL_SIGNAL_HARD_WATERMARK);
+        dapl_ep_signal(&ep->view, DAPL_SIGNAL_HARD_WATERMARK);
 }
 
 /* Taking a buffer shows only as a completion, so somebody has to reap them as they come. */

@@ -13,7 +13,7 @@ enum { SMALLEST_RING = 8, LARGEST_FIRST_RING = 1024 };
 
 static void arm_and_reap(struct dapl_evd *evd)
 {
-    dapl_tp_cq_arm(evd, dapl_evd_wants_solicited_only(evd));
+    dapl_tp_cq_arm(evd->cq, dapl_evd_wants_solicited_only(evd));
     dapl_evd_reap(evd);
 }
 
@@ -24,7 +24,7 @@ static void cq_ready(struct dapl_watch *watch, uint32_t events)
     dapl_lock(&evd->object.lock);
     if (evd->watched) {
         evd->counters[DCNT_EVD_DTO_CALLBACK]++;
-        dapl_tp_cq_acknowledge(evd);
+        dapl_tp_cq_acknowledge(evd->cq);
         arm_and_reap(evd);
     }
     dapl_unlock(&evd->object.lock);
@@ -63,7 +63,7 @@ void dapl_evd_account(struct dapl_evd *evd, int streams, int solicited_streams, 
     evd->solicited_streams += solicited_streams;
     evd->depth += depth;
     if (depth > 0)
-        dapl_tp_cq_reserve(evd, evd->depth);
+        dapl_tp_cq_reserve(evd->cq, evd->depth);
     if (was_solicited_only && !dapl_evd_wants_solicited_only(evd) && (evd->watched || evd->waiter))
         arm_and_reap(evd);
     dapl_unlock(&evd->object.lock);
@@ -85,18 +85,19 @@ void dapl_evd_fail(struct dapl_evd *evd)
     report_overflow(&evd->overflow_task);
     /* Completions are lost, and only flushing can account for their operations. */
     dapl_list_each (struct dapl_ep, ep, &ia->objects[DAPL_KIND_EP], object.link)
-        if (ep->qp && (ep->receive_evd == evd || ep->request_evd == evd))
-            dapl_ep_signal(ep, DAPL_SIGNAL_FAILED);
+        if (ep->view.qp && (ep->receive_evd == evd || ep->request_evd == evd))
+            dapl_ep_signal(&ep->view, DAPL_SIGNAL_FAILED);
 }
 
 static DAT_RETURN create_cq(struct dapl_evd *evd)
 {
-    const DAT_RETURN status = dapl_tp_cq_create(evd, evd->length);
+    const DAT_RETURN status =
+        dapl_tp_cq_create(evd->object.ia, evd, &evd->object.lock, evd->length, &evd->cq);
     if (status != DAT_SUCCESS)
         return status;
     /* It waits for nothing yet. Adding it now means that closing an EP cannot fail to. */
-    if (dapl_watch_add(&evd->object.ia->loop, &evd->watch, dapl_tp_cq_fd(evd), EPOLLET) != 0) {
-        dapl_tp_cq_destroy(evd);
+    if (dapl_watch_add(&evd->object.ia->loop, &evd->watch, dapl_tp_cq_fd(evd->cq), EPOLLET) != 0) {
+        dapl_tp_cq_destroy(evd->cq);
         return DAPL_NO_MEMORY;
     }
     dapl_evd_set_gate(evd);
@@ -293,7 +294,7 @@ void dapl_evd_destroy(struct dapl_object *object)
     dapl_cno_detach(evd);
     dapl_watch_remove(&ia->loop, &evd->watch);
     if (evd->cq)
-        dapl_tp_cq_destroy(evd);
+        dapl_tp_cq_destroy(evd->cq);
     evd->cq = NULL;
     dapl_evd_set_gate(evd);
     /* A waiter has yet to wake up on this memory, so it is the one to release it. */

@@ -6,8 +6,7 @@
 #ifndef DAPL_EVD_H
 #define DAPL_EVD_H
 
-#include "dapl/base/dto.h"
-#include "dapl/base/ia.h"
+#include "dapl/transport.h"
 
 struct dapl_evd {
     struct dapl_object object;
@@ -44,8 +43,5 @@ struct dapl_evd {
     struct dapl_task overflow_task;
     uint64_t counters[DCNT_EVD_ALL_COUNTERS];
 };
-
-/* For transports: the CQ overran or failed. Needs the IA's lock and no other. */
-void dapl_evd_fail(struct dapl_evd *evd);
 
 #endif

@@ -119,7 +119,7 @@ DAPL_NOINLINE void dapl_evd_reap(struct dapl_evd *evd)
     /* The bound takes in all that was there at the start, however fast other threads post. */
     for (uint64_t left = evd->cq ? evd->depth + 1 : 0; left > 0; left--) {
         DAT_EVENT event = {0};
-        const enum dapl_yield yield = dapl_tp_cq_poll(evd, &event);
+        const enum dapl_yield yield = dapl_tp_cq_poll(evd->cq, &event);
         if (yield == DAPL_YIELD_NOTHING)
             break;
         dapl_evd_push(evd, &event, yield);

@@ -12,7 +12,7 @@
 
 DAPL_INLINE DAT_RETURN take_from_cq(struct dapl_evd *evd, DAT_EVENT *event)
 {
-    if (dapl_tp_cq_poll(evd, event) == DAPL_YIELD_NOTHING) {
+    if (dapl_tp_cq_poll(evd->cq, event) == DAPL_YIELD_NOTHING) {
         evd->missed++;
         return DAT_QUEUE_EMPTY;
     }
@@ -128,12 +128,12 @@ static DAT_RETURN sleep_on_cq(struct dapl_evd *evd, uint64_t deadline, bool *cq_
     if (evd->wake_fd < 0 &&
         (evd->wake_fd = DAPL_TRY(-1, eventfd, 0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0)
         return DAPL_NO_MEMORY;
-    dapl_tp_cq_arm(evd, dapl_evd_wants_solicited_only(evd));
+    dapl_tp_cq_arm(evd->cq, dapl_evd_wants_solicited_only(evd));
     dapl_evd_reap(evd);
     if (wait_is_over(evd))
         return DAT_SUCCESS;
 
-    struct pollfd sources[] = {{dapl_tp_cq_fd(evd), POLLIN, 0}, {evd->wake_fd, POLLIN, 0}};
+    struct pollfd sources[] = {{dapl_tp_cq_fd(evd->cq), POLLIN, 0}, {evd->wake_fd, POLLIN, 0}};
     const DAT_RETURN status = sleep_unlocked(evd, sources, deadline);
 
     if (evd->wake_fd_is_set) {
@@ -142,9 +142,9 @@ static DAT_RETURN sleep_on_cq(struct dapl_evd *evd, uint64_t deadline, bool *cq_
     }
     if (sources[0].revents && evd->cq) {
         *cq_is_gone = sources[0].revents & (POLLERR | POLLHUP | POLLNVAL);
-        dapl_tp_cq_acknowledge(evd);
+        dapl_tp_cq_acknowledge(evd->cq);
         if (evd->watched)
-            dapl_tp_cq_arm(evd, dapl_evd_wants_solicited_only(evd));
+            dapl_tp_cq_arm(evd->cq, dapl_evd_wants_solicited_only(evd));
         dapl_evd_reap(evd);
     }
     return status;

@@ -14,6 +14,11 @@ struct dapl_cr {
     struct dapl_ep *ep; /* the RSP's, or one made for it */
 };
 
+static struct dapl_sp *sp_of(struct dapl_sp_view *view)
+{
+    return dapl_container_of(view, struct dapl_sp, view);
+}
+
 static void leave_sp(struct dapl_cr *cr)
 {
     if (cr->sp)
@@ -57,7 +62,7 @@ static void announce(struct dapl_cr *cr, struct dapl_sp *sp)
         .event_number = DAT_CONNECTION_REQUEST_EVENT,
         .event_data.cr_arrival_event_data = {.sp_handle.psp_handle = sp,
                                              .local_ia_address_ptr = &sp->object.ia->address.any,
-                                             .conn_qual = sp->qualifier,
+                                             .conn_qual = sp->view.qualifier,
                                              .cr_handle = cr}};
     if (cr->request.datagram) {
         event.event_number = (DAT_EVENT_NUMBER)DAT_IB_UD_CONNECTION_REQUEST_EVENT;
@@ -72,7 +77,7 @@ static enum dapl_request_fate deliver(struct dapl_sp *sp, const struct dapl_cm_r
     struct dapl_ia *ia = sp->object.ia;
     if (sp->spent || (sp->reserved_ep && request->datagram))
         return DAPL_REQUEST_UNHEARD;
-    if (sp->request_count >= sp->backlog)
+    if (sp->request_count >= sp->view.backlog)
         return DAPL_REQUEST_BUSY;
     struct dapl_cr *cr =
         dapl_evd_make_room(sp->evd) ? dapl_object_new(ia, DAPL_KIND_CR, sizeof(*cr)) : NULL;
@@ -86,7 +91,7 @@ static enum dapl_request_fate deliver(struct dapl_sp *sp, const struct dapl_cm_r
     }
 
     cr->sp = sp;
-    cr->qualifier = sp->qualifier;
+    cr->qualifier = sp->view.qualifier;
     cr->request = *request;
     dapl_private_data_copy(&cr->data, request->data);
     cr->request.data = (struct dapl_private_data){cr->data.bytes, cr->data.size};
@@ -100,17 +105,19 @@ static enum dapl_request_fate deliver(struct dapl_sp *sp, const struct dapl_cm_r
     return DAPL_REQUEST_TAKEN;
 }
 
-enum dapl_request_fate dapl_sp_offer(struct dapl_sp *sp, const struct dapl_cm_request *request)
+enum dapl_request_fate dapl_sp_offer(struct dapl_sp_view *view,
+                                     const struct dapl_cm_request *request)
 {
+    struct dapl_sp *sp = sp_of(view);
     const enum dapl_request_fate fate = deliver(sp, request);
     if (fate == DAPL_REQUEST_TAKEN)
         dapl_count(sp->object.ia, DCNT_IA_SP_CR);
     else if (fate != DAPL_REQUEST_UNHEARD)
-        dapl_trace(DAPL_LOG_WARNING | DAPL_LOG_CM,
-                   "%s qualifier %" PRIu64 ": cannot take a request from %s: %s",
-                   sp->object.ia->name, sp->qualifier, dapl_address_format(&request->host).text,
-                   fate == DAPL_REQUEST_BUSY ? "the backlog (DAPL_CR_BACKLOG) is full"
-                                             : "out of memory");
+        dapl_trace(
+            DAPL_LOG_WARNING | DAPL_LOG_CM,
+            "%s qualifier %" PRIu64 ": cannot take a request from %s: %s", sp->object.ia->name,
+            sp->view.qualifier, dapl_address_format(&request->host).text,
+            fate == DAPL_REQUEST_BUSY ? "the backlog (DAPL_CR_BACKLOG) is full" : "out of memory");
     return fate;
 }
 
@@ -132,8 +139,8 @@ void dapl_dial_answer(struct dapl_dial *dial, const struct dapl_cm_request *requ
     dial->host = request->host;
     dial->qualifier = request->port;
     dial->conn = request->conn;
-    dial->conn->ep = dial->ep;
-    dial->conn->ud_peer = dial->ud_peer;
+    dial->conn->ep = &dial->ep->view;
+    dial->conn->dial = dial;
 }
 
 static DAT_RETURN accept_on(struct dapl_ep *ep, const struct dapl_cr *cr,
@@ -165,7 +172,7 @@ DAT_RETURN dapl_cr_accept(DAT_CR_HANDLE handle, DAT_EP_HANDLE ep_handle, DAT_COU
     struct dapl_ia *ia = cr->object.ia;
     struct dapl_ep *ep = ep_handle ? dapl_object_in(ia, ep_handle, DAPL_KIND_EP) : cr->ep;
     const struct dapl_private_data data = {data_bytes, data_size};
-    if (!ep || ep->datagram != cr->request.datagram)
+    if (!ep || ep->view.datagram != cr->request.datagram)
         return dapl_ia_leave(ia, DAPL_BAD_HANDLE(EP));
     if (cr->ep && ep != cr->ep)
         return dapl_ia_leave(ia, DAPL_BAD_ARGUMENT(2));
@@ -173,7 +180,7 @@ DAT_RETURN dapl_cr_accept(DAT_CR_HANDLE handle, DAT_EP_HANDLE ep_handle, DAT_COU
         return dapl_ia_leave(ia, DAPL_BAD_ARGUMENT(3));
 
     const DAT_RETURN status =
-        ep->datagram ? dapl_ud_accept(ep, &cr->request, data) : accept_on(ep, cr, data);
+        ep->view.datagram ? dapl_ud_accept(ep, &cr->request, data) : accept_on(ep, cr, data);
     if (status == DAT_SUCCESS) {
         dapl_count(ia, DCNT_IA_SP_CR_ACCEPTED);
         retire(cr);
@@ -203,8 +210,9 @@ DAT_RETURN dapl_cr_handoff(DAT_CR_HANDLE handle, DAT_CONN_QUAL qualifier)
     if (!cr)
         return DAPL_BAD_HANDLE(CR);
     struct dapl_ia *ia = cr->object.ia;
-    struct dapl_sp *sp = dapl_sp_find(ia, qualifier);
-    const enum dapl_request_fate fate = sp ? deliver(sp, &cr->request) : DAPL_REQUEST_UNHEARD;
+    struct dapl_sp_view *sp = dapl_sp_find(ia, qualifier);
+    const enum dapl_request_fate fate =
+        sp ? deliver(sp_of(sp), &cr->request) : DAPL_REQUEST_UNHEARD;
     if (fate != DAPL_REQUEST_TAKEN)
         return dapl_ia_leave(ia,
                              fate == DAPL_REQUEST_UNHEARD ? DAPL_BAD_ARGUMENT(2) : DAPL_NO_MEMORY);

@@ -5,7 +5,7 @@
 /* dat_psp_create_any draws from below the ports that Linux hands out by itself. */
 enum { FIRST_FREE_QUALIFIER = 1024, LAST_FREE_QUALIFIER = 32767, QUALIFIER_DRAWS = 256 };
 
-struct dapl_sp *dapl_sp_find(struct dapl_ia *ia, DAT_CONN_QUAL qualifier)
+struct dapl_sp_view *dapl_sp_find(struct dapl_ia *ia, DAT_CONN_QUAL qualifier)
 {
     return dapl_map_get(&ia->service_points, qualifier);
 }
@@ -13,15 +13,15 @@ struct dapl_sp *dapl_sp_find(struct dapl_ia *ia, DAT_CONN_QUAL qualifier)
 static DAT_RETURN start_listening(struct dapl_sp *sp)
 {
     struct dapl_ia *ia = sp->object.ia;
-    if (dapl_sp_find(ia, sp->qualifier))
+    if (dapl_sp_find(ia, sp->view.qualifier))
         return DAPL_ERROR(DAT_CONN_QUAL_IN_USE, DAT_NO_SUBTYPE);
     if (ia->failed)
         return DAPL_NO_DEVICE_RESOURCE;
-    if (!dapl_map_put(&ia->service_points, sp->qualifier, sp))
+    if (!dapl_map_put(&ia->service_points, sp->view.qualifier, &sp->view))
         return DAPL_NO_MEMORY;
-    const DAT_RETURN status = dapl_cm_listen(sp);
+    const DAT_RETURN status = dapl_cm_listen(&sp->view);
     if (status != DAT_SUCCESS) {
-        dapl_map_remove(&ia->service_points, sp->qualifier);
+        dapl_map_remove(&ia->service_points, sp->view.qualifier);
         return status;
     }
     sp->evd->users++;
@@ -41,10 +41,11 @@ static DAT_RETURN create(struct dapl_ia *ia, enum dapl_kind kind, DAT_CONN_QUAL 
     if (!sp)
         return DAPL_NO_MEMORY;
     sp->kind = kind;
-    sp->qualifier = qualifier;
+    sp->view.ia = ia;
+    sp->view.qualifier = qualifier;
     sp->evd = evd;
     dapl_lock(&evd->object.lock);
-    sp->backlog = (int)DAPL_MAX(evd->length, ia->settings.backlog);
+    sp->view.backlog = (int)DAPL_MAX(evd->length, ia->settings.backlog);
     dapl_unlock(&evd->object.lock);
     dapl_list_init(&sp->requests);
     return dapl_object_conclude(&sp->object, kind, start_listening(sp), handle);
@@ -99,7 +100,7 @@ DAT_RETURN dapl_rsp_create(DAT_IA_HANDLE ia_handle, DAT_CONN_QUAL qualifier,
     if (!ia)
         return DAPL_BAD_HANDLE(IA);
     struct dapl_ep *ep = dapl_object_in(ia, ep_handle, DAPL_KIND_EP);
-    if (!ep || ep->datagram)
+    if (!ep || ep->view.datagram)
         return dapl_ia_leave(ia, DAPL_BAD_HANDLE(EP));
     DAT_RETURN status = dapl_ep_would_take(ep, DAPL_ON_RESERVE);
     if (status == DAT_SUCCESS)
@@ -160,7 +161,8 @@ DAT_RETURN dapl_psp_query(DAT_PSP_HANDLE handle, DAT_PSP_PARAM_MASK mask, DAT_PS
     const struct dapl_sp *sp = handle;
     const DAT_RETURN status = check_query(handle, DAPL_KIND_PSP, param);
     if (status == DAT_SUCCESS)
-        *param = (DAT_PSP_PARAM){dapl_ia_handle(sp->object.ia), sp->qualifier, sp->evd, sp->flags};
+        *param =
+            (DAT_PSP_PARAM){dapl_ia_handle(sp->object.ia), sp->view.qualifier, sp->evd, sp->flags};
     return status;
 }
 
@@ -170,8 +172,8 @@ DAT_RETURN dapl_rsp_query(DAT_RSP_HANDLE handle, DAT_RSP_PARAM_MASK mask, DAT_RS
     const struct dapl_sp *sp = handle;
     const DAT_RETURN status = check_query(handle, DAPL_KIND_RSP, param);
     if (status == DAT_SUCCESS)
-        *param =
-            (DAT_RSP_PARAM){dapl_ia_handle(sp->object.ia), sp->qualifier, sp->evd, sp->reserved_ep};
+        *param = (DAT_RSP_PARAM){dapl_ia_handle(sp->object.ia), sp->view.qualifier, sp->evd,
+                                 sp->reserved_ep};
     return status;
 }
 
@@ -190,8 +192,8 @@ void dapl_sp_destroy(struct dapl_object *object)
 {
     struct dapl_sp *sp = (struct dapl_sp *)object;
     dapl_object_retire(object);
-    dapl_map_remove(&object->ia->service_points, sp->qualifier);
-    dapl_cm_unlisten(sp);
+    dapl_map_remove(&object->ia->service_points, sp->view.qualifier);
+    dapl_cm_unlisten(&sp->view);
     dapl_cr_disown_all(sp);
     if (sp->reserved_ep && !sp->spent)
         dapl_ep_feed(sp->reserved_ep, DAPL_ON_UNRESERVE, NULL);

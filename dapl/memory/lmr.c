@@ -29,15 +29,15 @@ static DAT_RETURN locate(struct dapl_lmr *lmr)
     DAT_REGION_DESCRIPTION *description = &lmr->description;
     switch (lmr->type) {
     case DAT_MEM_TYPE_VIRTUAL:
-        lmr->address = (uintptr_t)description->for_va;
+        lmr->region.address = (uintptr_t)description->for_va;
         break;
     case DAT_MEM_TYPE_LMR: {
         const struct dapl_lmr *original =
             dapl_object_in(lmr->object.ia, description->for_lmr_handle, DAPL_KIND_LMR);
         if (!original)
             return DAPL_BAD_HANDLE(LMR);
-        lmr->address = original->address;
-        lmr->length = original->length;
+        lmr->region.address = original->region.address;
+        lmr->region.length = original->region.length;
         break;
     }
     case DAT_MEM_TYPE_SHARED_VIRTUAL:
@@ -46,37 +46,52 @@ static DAT_RETURN locate(struct dapl_lmr *lmr)
         memcpy(lmr->shared_id, description->for_shared_memory.shared_memory_id,
                sizeof(lmr->shared_id));
         description->for_shared_memory.shared_memory_id = &lmr->shared_id;
-        lmr->address = (uintptr_t)description->for_shared_memory.virtual_address;
+        lmr->region.address = (uintptr_t)description->for_shared_memory.virtual_address;
         break;
     default:
         return DAPL_BAD_ARGUMENT(2);
     }
-    if (lmr->length == 0)
+    if (lmr->region.length == 0)
         return DAPL_ERROR(DAT_LENGTH_ERROR, DAT_INVALID_ARG4);
-    if (lmr->address == 0)
+    if (lmr->region.address == 0)
         return DAPL_BAD_ARGUMENT(3);
-    return lmr->length > UINTPTR_MAX - lmr->address ? DAPL_BAD_ARGUMENT(4) : DAT_SUCCESS;
+    return lmr->region.length > UINTPTR_MAX - lmr->region.address ? DAPL_BAD_ARGUMENT(4)
+                                                                  : DAT_SUCCESS;
+}
+
+/* The IA's lock is let go meanwhile, so the zone has to count the region as a user already. */
+static DAT_RETURN deregister(struct dapl_lmr *lmr)
+{
+    dapl_ia_begin_slow_call(lmr->object.ia);
+    const DAT_RETURN status = dapl_tp_mr_destroy(&lmr->region);
+    dapl_ia_end_slow_call(lmr->object.ia);
+    return status;
 }
 
 static DAT_RETURN enrol(struct dapl_lmr *lmr, DAT_VA_TYPE va_type)
 {
     if (!lmr->pz)
         return DAPL_BAD_HANDLE(PZ);
-    if (lmr->privileges & ~(DAT_MEM_PRIV_ALL_FLAG | DAPL_REMOTE_PRIVILEGES))
+    if (lmr->region.privileges & ~(DAT_MEM_PRIV_ALL_FLAG | DAPL_REMOTE_PRIVILEGES))
         return DAPL_BAD_ARGUMENT(6);
     if (va_type != DAT_VA_TYPE_VA)
         return va_type == DAT_VA_TYPE_ZB ? DAPL_UNSUPPORTED : DAPL_BAD_ARGUMENT(7);
     DAT_RETURN status = locate(lmr);
-    if (status == DAT_SUCCESS)
-        status = dapl_tp_mr_create(lmr);
     if (status != DAT_SUCCESS)
         return status;
-    if (lmr->remote_key && !dapl_key_add(&lmr->object, lmr->remote_key)) {
-        dapl_tp_mr_destroy(lmr);
-        return DAPL_NO_MEMORY;
-    }
+
+    lmr->region.pd = lmr->pz->pd;
     lmr->pz->users++;
-    return DAT_SUCCESS;
+    dapl_ia_begin_slow_call(lmr->object.ia);
+    status = dapl_tp_mr_create(&lmr->region);
+    dapl_ia_end_slow_call(lmr->object.ia);
+    if (status == DAT_SUCCESS && lmr->region.remote_key &&
+        !dapl_key_add(&lmr->object, lmr->region.remote_key)) {
+        deregister(lmr);
+        status = DAPL_NO_MEMORY;
+    }
+    lmr->pz->users -= status != DAT_SUCCESS;
+    return status;
 }
 
 DAT_RETURN dapl_lmr_create(DAT_IA_HANDLE ia_handle, DAT_MEM_TYPE type,
@@ -97,21 +112,21 @@ DAT_RETURN dapl_lmr_create(DAT_IA_HANDLE ia_handle, DAT_MEM_TYPE type,
     lmr->pz = dapl_object_in(ia, pz, DAPL_KIND_PZ);
     lmr->type = type;
     lmr->description = description;
-    lmr->length = length;
-    lmr->privileges = privileges;
+    lmr->region.length = length;
+    lmr->region.privileges = privileges;
 
     const DAT_RETURN status =
         dapl_object_conclude(&lmr->object, DAPL_KIND_LMR, enrol(lmr, va_type), handle);
     if (status != DAT_SUCCESS)
         return dapl_ia_leave(ia, status);
     if (local_key)
-        *local_key = lmr->local_key;
+        *local_key = lmr->region.local_key;
     if (remote_key)
-        *remote_key = lmr->remote_key;
+        *remote_key = lmr->region.remote_key;
     if (registered_length)
-        *registered_length = lmr->length;
+        *registered_length = lmr->region.length;
     if (registered_address)
-        *registered_address = lmr->address;
+        *registered_address = lmr->region.address;
     return dapl_ia_leave(ia, DAT_SUCCESS);
 }
 
@@ -127,26 +142,30 @@ DAT_RETURN dapl_lmr_query(DAT_LMR_HANDLE handle, DAT_LMR_PARAM_MASK mask, DAT_LM
         .ia_handle = dapl_ia_handle(lmr->object.ia),
         .mem_type = lmr->type,
         .region_desc = lmr->description,
-        .length = lmr->length,
+        .length = lmr->region.length,
         .pz_handle = lmr->pz,
-        .mem_priv = lmr->privileges,
+        .mem_priv = lmr->region.privileges,
         .va_type = DAT_VA_TYPE_VA,
-        .lmr_context = lmr->local_key,
-        .rmr_context = lmr->remote_key,
-        .registered_size = lmr->length,
-        .registered_address = lmr->address,
+        .lmr_context = lmr->region.local_key,
+        .rmr_context = lmr->region.remote_key,
+        .registered_size = lmr->region.length,
+        .registered_address = lmr->region.address,
     };
     return DAT_SUCCESS;
 }
 
+static void release(struct dapl_lmr *lmr)
+{
+    dapl_key_remove(&lmr->object, lmr->region.remote_key);
+    lmr->pz->users--;
+    dapl_object_recycle(&lmr->object, DAPL_KIND_LMR);
+}
+
 void dapl_lmr_destroy(struct dapl_object *object)
 {
-    struct dapl_lmr *lmr = (struct dapl_lmr *)object;
-    dapl_key_remove(object, lmr->remote_key);
     dapl_object_retire(object);
-    dapl_tp_mr_destroy(lmr);
-    lmr->pz->users--;
-    dapl_object_recycle(object, DAPL_KIND_LMR);
+    deregister((struct dapl_lmr *)object);
+    release((struct dapl_lmr *)object);
 }
 
 DAT_RETURN dapl_lmr_free(DAT_LMR_HANDLE handle)
@@ -160,8 +179,14 @@ DAT_RETURN dapl_lmr_free(DAT_LMR_HANDLE handle)
             dapl_rmr_settle(rmr);
     if (lmr->bound_rmrs)
         return dapl_ia_leave(ia, DAPL_BAD_STATE(LMR_IN_USE));
-    dapl_lmr_destroy(&lmr->object);
-    return dapl_ia_leave(ia, DAT_SUCCESS);
+
+    dapl_object_retire(&lmr->object);
+    const DAT_RETURN status = deregister(lmr);
+    if (status == DAT_SUCCESS)
+        release(lmr);
+    else /* the consumer must not reuse memory that the device still has */
+        dapl_object_reinstate(&lmr->object, DAPL_KIND_LMR);
+    return dapl_ia_leave(ia, status);
 }
 
 /* Memory is coherent with every adapter that Linux drives, so there is nothing to synchronise. */

@@ -2,10 +2,7 @@
 #ifndef DAPL_MEMORY_H
 #define DAPL_MEMORY_H
 
-#include "dapl/base/ia.h"
-
-#define DAPL_REMOTE_PRIVILEGES                                                                     \
-    (DAT_MEM_PRIV_REMOTE_READ_FLAG | DAT_MEM_PRIV_REMOTE_WRITE_FLAG | DAT_IB_MEM_PRIV_REMOTE_ATOMIC)
+#include "dapl/transport.h"
 
 struct dapl_pz {
     struct dapl_object object;
@@ -15,16 +12,11 @@ struct dapl_pz {
 
 struct dapl_lmr {
     struct dapl_object object;
-    struct dapl_mr *mr; /* the transport's own */
+    struct dapl_region region;
     struct dapl_pz *pz;
     DAT_MEM_TYPE type;
     DAT_REGION_DESCRIPTION description;
     char shared_id[DAT_LMR_COOKIE_SIZE];
-    DAT_VADDR address;
-    DAT_VLEN length;
-    DAT_MEM_PRIV_FLAGS privileges; /* local read is always granted, whatever this says */
-    DAT_LMR_CONTEXT local_key;
-    DAT_RMR_CONTEXT remote_key; /* never 0, unless there is no remote privilege */
     int bound_rmrs;
 };
 

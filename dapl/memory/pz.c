@@ -13,7 +13,7 @@ DAT_RETURN dapl_pz_create(DAT_IA_HANDLE ia_handle, DAT_PZ_HANDLE *handle)
         return dapl_ia_leave(ia, DAPL_NO_MEMORY);
 
     const DAT_RETURN status =
-        dapl_object_conclude(&pz->object, DAPL_KIND_PZ, dapl_tp_pd_create(pz), handle);
+        dapl_object_conclude(&pz->object, DAPL_KIND_PZ, dapl_tp_pd_create(ia, &pz->pd), handle);
     return dapl_ia_leave(ia, status);
 }
 
@@ -33,7 +33,7 @@ DAT_RETURN dapl_pz_query(DAT_PZ_HANDLE handle, DAT_PZ_PARAM_MASK mask, DAT_PZ_PA
 void dapl_pz_destroy(struct dapl_object *object)
 {
     dapl_object_retire(object);
-    dapl_tp_pd_destroy((struct dapl_pz *)object);
+    dapl_tp_pd_destroy(((struct dapl_pz *)object)->pd);
     dapl_object_recycle(object, DAPL_KIND_PZ);
 }
 

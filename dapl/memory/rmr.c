@@ -23,8 +23,8 @@ static DAT_RETURN create(DAT_PZ_HANDLE pz_handle, DAT_RMR_SCOPE scope, DAT_RMR_H
     rmr->pz = pz;
     rmr->scope = scope;
 
-    const DAT_RETURN status =
-        dapl_object_conclude(&rmr->object, DAPL_KIND_RMR, dapl_tp_mw_create(rmr), handle);
+    const DAT_RETURN status = dapl_object_conclude(
+        &rmr->object, DAPL_KIND_RMR, dapl_tp_mw_create(rmr->pz->pd, rmr->scope, &rmr->mw), handle);
     pz->users += status == DAT_SUCCESS;
     return dapl_ia_leave(ia, status);
 }
@@ -67,7 +67,8 @@ static void leave_ep(struct dapl_rmr *rmr)
 static void revoke_window(struct dapl_rmr *rmr)
 {
     if (rmr->mw)
-        dapl_tp_mw_destroy(rmr);
+        dapl_tp_mw_destroy(rmr->pz->pd, rmr->mw);
+    rmr->mw = NULL;
     forget_binding(rmr);
     release_superseded(rmr);
     leave_ep(rmr);
@@ -122,11 +123,11 @@ static DAT_RETURN check_binding(const struct dapl_rmr *rmr, const struct dapl_bi
         return DAPL_BAD_ARGUMENT(4);
     if (lmr->pz != rmr->pz)
         return DAPL_ERROR(DAT_PROTECTION_VIOLATION, DAT_NO_SUBTYPE);
-    if (!dapl_range_contains(lmr->address, lmr->length, binding->range.virtual_address,
-                             binding->range.segment_length))
+    if (!dapl_range_contains(lmr->region.address, lmr->region.length,
+                             binding->range.virtual_address, binding->range.segment_length))
         return DAPL_BAD_ARGUMENT(3);
     if ((binding->privileges & (DAT_MEM_PRIV_REMOTE_WRITE_FLAG | DAT_IB_MEM_PRIV_REMOTE_ATOMIC)) &&
-        !(lmr->privileges & DAT_MEM_PRIV_LOCAL_WRITE_FLAG))
+        !(lmr->region.privileges & DAT_MEM_PRIV_LOCAL_WRITE_FLAG))
         return DAPL_ERROR(DAT_PRIVILEGES_VIOLATION, DAT_PRIVILEGES_RDMA_WRITE);
     return DAT_SUCCESS;
 }
@@ -150,7 +151,7 @@ static DAT_RETURN prepare(struct dapl_rmr *rmr, const struct dapl_ep *ep)
     dapl_unlock(&ia->key_lock);
     if (!has_room)
         return DAPL_NO_MEMORY;
-    return rmr->mw ? DAT_SUCCESS : dapl_tp_mw_create(rmr);
+    return rmr->mw ? DAT_SUCCESS : dapl_tp_mw_create(rmr->pz->pd, rmr->scope, &rmr->mw);
 }
 
 static void record(struct dapl_rmr *rmr, struct dapl_ep *ep, const struct dapl_binding *binding,
@@ -191,7 +192,15 @@ static DAT_RETURN post_bind(struct dapl_rmr *rmr, struct dapl_ep *ep, struct dap
             dapl_queue_stage(&ep->requests, DAPL_OP_BIND, cookie, 0,
                              DAPL_DTO_EXTENDED | (flags & (DAPL_DTO_SUPPRESSED | DAPL_DTO_QUIET)));
         dto->rmr = rmr;
-        status = dapl_post_error(dapl_tp_post_bind(ep, dto, binding, flags));
+        const struct dapl_bind bind = {.mw = rmr->mw,
+                                       .scope = rmr->scope,
+                                       .mr = binding->lmr ? binding->lmr->region.mr : NULL,
+                                       .old_mr =
+                                           rmr->binding.lmr ? rmr->binding.lmr->region.mr : NULL,
+                                       .range = binding->range,
+                                       .privileges = binding->privileges,
+                                       .flags = flags};
+        status = dapl_post_error(dapl_tp_post_bind(ep->view.qp, dto, &bind, &binding->key));
     }
     if (status == DAT_SUCCESS)
         record(rmr, ep, binding, ++ep->requests.tail);
@@ -209,7 +218,7 @@ DAT_RETURN dapl_rmr_bind(DAT_RMR_HANDLE handle, DAT_LMR_HANDLE lmr, const DAT_LM
         return DAPL_BAD_HANDLE(RMR);
     struct dapl_ia *ia = rmr->object.ia;
     struct dapl_ep *ep = dapl_object_in(ia, ep_handle, DAPL_KIND_EP);
-    if (!ep || ep->datagram)
+    if (!ep || ep->view.datagram)
         return dapl_ia_leave(ia, DAPL_BAD_HANDLE(EP));
     if (!range)
         return dapl_ia_leave(ia, DAPL_BAD_ARGUMENT(3));
@@ -241,9 +250,10 @@ static struct dapl_binding look_up(struct dapl_ia *ia, DAT_RMR_CONTEXT key, DAT_
     struct dapl_lmr *lmr = dapl_object_from(region, DAPL_KIND_LMR);
     const struct dapl_rmr *rmr = dapl_object_from(region, DAPL_KIND_RMR);
     if (lmr) {
-        *length = lmr->length;
-        return (struct dapl_binding){
-            .lmr = lmr, .range.virtual_address = lmr->address, .privileges = lmr->privileges};
+        *length = lmr->region.length;
+        return (struct dapl_binding){.lmr = lmr,
+                                     .range.virtual_address = lmr->region.address,
+                                     .privileges = lmr->region.privileges};
     }
     if (!rmr || rmr->invalidated)
         return (struct dapl_binding){0};
@@ -267,8 +277,8 @@ DAT_RETURN dapl_rmr_as_sink(const struct dapl_ep *ep, const DAT_RMR_TRIPLET *sin
                                   sink->segment_length))
         status = DAPL_BAD_ARGUMENT(2);
     else
-        *segment =
-            (DAT_LMR_TRIPLET){sink->virtual_address, sink->segment_length, binding.lmr->local_key};
+        *segment = (DAT_LMR_TRIPLET){sink->virtual_address, sink->segment_length,
+                                     binding.lmr->region.local_key};
     dapl_unlock(&ia->key_lock);
     return status;
 }

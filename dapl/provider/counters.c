@@ -92,6 +92,9 @@ static DAT_RETURN read_counters(DAT_HANDLE handle, int counter, bool reset, stru
         *reading = (struct reading){.names = ep_names, .count = DCNT_EP_ALL_COUNTERS};
         dapl_lock(&ep->receive_evd->object.lock);
         dapl_lock(&ep->object.lock);
+        ep->counters[DCNT_EP_RECV] += ep->receives.arrivals;
+        ep->counters[DCNT_EP_RECV_DATA] += ep->receives.arrived_bytes;
+        ep->receives.arrivals = ep->receives.arrived_bytes = 0;
         is_known = take(reading, ep->counters, counter, reset);
         dapl_unlock(&ep->object.lock);
         dapl_unlock(&ep->receive_evd->object.lock);

@@ -45,7 +45,7 @@ static DAT_RETURN post_datagram(struct dapl_ep *ep, va_list arguments)
     const DAT_DTO_COOKIE cookie = va_arg(arguments, DAT_DTO_COOKIE);
     request.flags = va_arg(arguments, DAT_COMPLETION_FLAGS);
 
-    if (!ep->datagram)
+    if (!ep->view.datagram)
         return ep->object.ia->can.datagrams ? DAPL_BAD_HANDLE(EP) : DAPL_UNSUPPORTED;
     request.ah = dapl_ud_resolve(address, ep);
     if (!request.ah)

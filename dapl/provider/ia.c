@@ -10,15 +10,6 @@
 #include "dapl/util/log.h"
 #include "dapl/util/random.h"
 
-/* libdat2 exports it, but no header declares it. */
-DAT_RETURN dats_get_ia_handle(DAT_IA_HANDLE in, DAT_IA_HANDLE *out);
-
-DAT_IA_HANDLE dapl_ia_handle(struct dapl_ia *ia)
-{
-    DAT_IA_HANDLE handle;
-    return dats_get_ia_handle(ia, &handle) == DAT_SUCCESS ? handle : ia;
-}
-
 static DAT_RETURN open_adapter(struct dapl_ia *ia, const char *instance)
 {
     char where[DAT_NAME_MAX_LENGTH], port[8] = "", rest[2];
@@ -165,8 +156,8 @@ static void destroy_objects(struct dapl_ia *ia)
         dapl_unlock(&evd->object.lock);
     }
     for (size_t kind = 0; kind < DAPL_COUNT_OF(destroy); kind++)
-        dapl_list_each (struct dapl_object, object, &ia->objects[kind], link)
-            destroy[kind](object);
+        while (!dapl_list_is_empty(&ia->objects[kind]))
+            destroy[kind](dapl_container_of(ia->objects[kind].next, struct dapl_object, link));
 }
 
 DAT_RETURN dapl_ia_close(DAT_IA_HANDLE handle, DAT_CLOSE_FLAGS flags)
@@ -182,6 +173,7 @@ DAT_RETURN dapl_ia_close(DAT_IA_HANDLE handle, DAT_CLOSE_FLAGS flags)
 
     ia->closing = true;
     dapl_object_retire(&ia->object);
+    dapl_ia_await_slow_calls(ia);
     dapl_async_close(ia);
     destroy_objects(ia);
     dapl_ia_unlock(ia);
@@ -213,7 +205,7 @@ void dapl_ia_fail(struct dapl_ia *ia, bool for_good, const char *why)
     dapl_async_post(ia, DAT_ASYNC_ERROR_IA_CATASTROPHIC, dapl_ia_handle(ia),
                     for_good ? DAT_IA_CATASTROPHIC_ERROR : DAT_IA_OTHER_ERROR);
     dapl_list_each (struct dapl_ep, ep, &ia->objects[DAPL_KIND_EP], object.link)
-        if (for_good || !ep->datagram)
+        if (for_good || !ep->view.datagram)
             dapl_ep_feed(ep, ep->state == DAPL_EP_CONNECTING ? DAPL_ON_UNREACHABLE : DAPL_ON_BROKEN,
                          why);
 }

@@ -5,18 +5,6 @@
 #include "dapl/core.h"
 #include "dapl/provider/names.h"
 
-void dapl_ia_add_attr(struct dapl_ia *ia, const char *name, const char *format, ...)
-{
-    if (ia->named_count == DAPL_NAMED_ATTR_MAX)
-        return;
-    char *value = ia->named_values[ia->named_count];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(value, DAPL_NAMED_VALUE_MAX, format, arguments);
-    va_end(arguments);
-    ia->named[ia->named_count++] = (DAT_NAMED_ATTR){name, value};
-}
-
 static void add_flag(struct dapl_ia *ia, const char *name, bool value)
 {
     dapl_ia_add_attr(ia, name, "%s", value ? "TRUE" : "FALSE");

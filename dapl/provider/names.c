@@ -23,7 +23,7 @@ static struct dapl_list providers = {&providers, &providers};
 static DAT_RETURN perhaps_break(DAT_EP_HANDLE ep, DAT_RETURN posted)
 {
     if (posted == DAT_SUCCESS && dapl_inject_breaks())
-        dapl_ep_signal(ep, DAPL_SIGNAL_FAILED);
+        dapl_ep_signal(&((struct dapl_ep *)ep)->view, DAPL_SIGNAL_FAILED);
     return posted;
 }
 

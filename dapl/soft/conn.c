@@ -144,7 +144,7 @@ static void report_ending(struct dapl_timer *timer)
     dapl_conn_report(&conn->core, &report);
 }
 
-void soft_conn_end(struct soft_conn *conn, enum dapl_ep_input what, const char *why)
+void soft_conn_end(struct soft_conn *conn, enum dapl_cm_event what, const char *why)
 {
     conn->ending.what = what;
     conn->ending.why = why;
@@ -155,7 +155,7 @@ void soft_conn_end(struct soft_conn *conn, enum dapl_ep_input what, const char *
 static void report_news(struct dapl_timer *timer)
 {
     struct soft_conn *conn = dapl_container_of(timer, struct soft_conn, timer);
-    struct dapl_cm_report report = {.what = DAPL_ON_BROKEN};
+    struct dapl_cm_report report = {.what = DAPL_CM_BROKEN};
     if (conn->news & SOFT_NEWS_GARBAGE) {
         report.why = "the peer broke the protocol";
         dapl_count(conn->ia, DCNT_IA_CM_ERR_UNEXPECTED);
@@ -165,11 +165,11 @@ static void report_news(struct dapl_timer *timer)
         report.why = "the peer died, or the path to it";
         dapl_count(conn->ia, DCNT_IA_CM_ERR_RESET);
     } else if ((conn->news & SOFT_NEWS_GOODBYE) && conn->finished) {
-        report.what = DAPL_ON_CLOSED;
+        report.what = DAPL_CM_CLOSED;
         dapl_count(conn->ia, DCNT_IA_CM_DREP_RX);
         soft_conn_trace(conn, "received", "DREP");
     } else {
-        report.what = conn->news & SOFT_NEWS_GOODBYE ? DAPL_ON_PEER_ABORT : DAPL_ON_PEER_CLOSE;
+        report.what = conn->news & SOFT_NEWS_GOODBYE ? DAPL_CM_PEER_ABORT : DAPL_CM_PEER_CLOSE;
         dapl_count(conn->ia, DCNT_IA_CM_DREQ_RX);
         soft_conn_trace(conn, "received", "DREQ");
     }
@@ -193,13 +193,13 @@ void soft_conn_hear(struct soft_conn *conn, unsigned news)
 void soft_conn_establish(struct soft_conn *conn, const struct soft_greeting *peer,
                          struct dapl_private_data data)
 {
-    struct dapl_ep *ep = conn->core.ep;
-    struct dapl_cm_report report = {.what = DAPL_ON_ESTABLISHED, .data = data};
+    const struct dapl_ep_view *ep = conn->core.ep;
+    struct dapl_cm_report report = {.what = DAPL_CM_ESTABLISHED, .data = data};
     if (ep->datagram) {
         report.ah = soft_ah_create(&conn->host);
         report.remote_qpn = peer->qpn;
         if (!report.ah) {
-            soft_conn_end(conn, DAPL_ON_BROKEN, "out of memory");
+            soft_conn_end(conn, DAPL_CM_BROKEN, "out of memory");
             return;
         }
         dapl_count(conn->ia, DCNT_IA_CM_AH_RESOLVED);

@@ -42,7 +42,7 @@ struct soft_conn {
     union dapl_address host;
     DAT_CONN_QUAL qualifier;
     int route;                    /* the requester's next: see connect.c */
-    struct dapl_sp *sp;           /* while it awaits a request */
+    struct dapl_sp_view *sp;      /* while it awaits a request */
     struct dapl_cm_report ending; /* what the timer is to report */
     unsigned news;                /* all that the QP has told */
     bool stalled;                 /* the greeting has had its injected delay */
@@ -67,7 +67,7 @@ void soft_conn_unplug(struct soft_conn *conn);
 void soft_conn_set_timer(struct soft_conn *conn, uint64_t delay,
                          void (*expired)(struct dapl_timer *timer));
 /* Reports from the timer, and so not before the caller has returned. */
-void soft_conn_end(struct soft_conn *conn, enum dapl_ep_input what, const char *why);
+void soft_conn_end(struct soft_conn *conn, enum dapl_cm_event what, const char *why);
 /* Starts the QP, or resolves the address, and reports ESTABLISHED. */
 void soft_conn_establish(struct soft_conn *conn, const struct soft_greeting *peer,
                          struct dapl_private_data data);

@@ -26,7 +26,7 @@ static void run_out(struct soft_conn *conn)
 {
     soft_out_of_descriptors();
     dapl_count(conn->ia, DCNT_IA_CM_ERR);
-    soft_conn_end(conn, DAPL_ON_REFUSED, "out of memory or descriptors");
+    soft_conn_end(conn, DAPL_CM_REFUSED, "out of memory or descriptors");
 }
 
 static void try_next_route(struct soft_conn *conn)
@@ -40,7 +40,7 @@ static void try_next_route(struct soft_conn *conn)
     }
     dapl_count(conn->ia, DCNT_IA_CM_ERR_REFUSED);
     conn->ending.no_listener = true;
-    soft_conn_end(conn, DAPL_ON_REFUSED, "nobody listens");
+    soft_conn_end(conn, DAPL_CM_REFUSED, "nobody listens");
 }
 
 static void send_request(struct soft_conn *conn)
@@ -80,7 +80,7 @@ static void dial_failed(struct soft_conn *conn, int error)
         run_out(conn);
     } else {
         dapl_count(conn->ia, DCNT_IA_CM_ERR_TIMEOUT);
-        soft_conn_end(conn, DAPL_ON_UNREACHABLE, "no route to the host, or no answer from it");
+        soft_conn_end(conn, DAPL_CM_UNREACHABLE, "no route to the host, or no answer from it");
     }
 }
 
@@ -129,11 +129,11 @@ static void dialed(struct soft_conn *conn)
     send_request(conn);
 }
 
-DAT_RETURN dapl_cm_connect(struct dapl_ep *ep, const union dapl_address *host,
+DAT_RETURN dapl_cm_connect(const struct dapl_ep_view *ep, const union dapl_address *host,
                            DAT_CONN_QUAL qualifier, struct dapl_private_data data,
                            struct dapl_conn **result)
 {
-    struct dapl_ia *ia = ep->object.ia;
+    struct dapl_ia *ia = ep->ia;
     if (host->any.sa_family != ia->address.any.sa_family)
         return DAPL_ERROR(DAT_INVALID_ADDRESS, DAT_INVALID_ADDRESS_UNREACHABLE);
     struct soft_conn *conn = soft_conn_create(ia);
@@ -154,7 +154,7 @@ DAT_RETURN dapl_cm_connect(struct dapl_ep *ep, const union dapl_address *host,
     } else {
         dapl_error("soft: %s is another host, which DAPL_SOFT_PATH=shm cannot reach; unset it",
                    dapl_address_format(host).text);
-        soft_conn_end(conn, DAPL_ON_UNREACHABLE, "shared memory does not reach another host");
+        soft_conn_end(conn, DAPL_CM_UNREACHABLE, "shared memory does not reach another host");
     }
     return DAT_SUCCESS;
 }
@@ -181,11 +181,11 @@ static void take_answer(struct soft_conn *conn)
         take_accept(conn, data);
     } else if (answer->type == SOFT_REJECT) {
         conn->ending.data = data;
-        soft_conn_end(conn, DAPL_ON_REJECTED, NULL);
+        soft_conn_end(conn, DAPL_CM_REJECTED, NULL);
     } else if (answer->type == SOFT_UNHEARD) {
         try_next_route(conn);
     } else {
-        soft_conn_end(conn, DAPL_ON_REFUSED, "the peer's provider refused");
+        soft_conn_end(conn, DAPL_CM_REFUSED, "the peer's provider refused");
     }
 }
 
@@ -205,7 +205,7 @@ void soft_connect_proceed(struct soft_conn *conn)
         try_next_route(conn);
         break;
     case SOFT_HEARD_OTHER_VERSION:
-        soft_conn_end(conn, DAPL_ON_REFUSED, "the peer speaks another version");
+        soft_conn_end(conn, DAPL_CM_REFUSED, "the peer speaks another version");
         break;
     }
 }

@@ -15,8 +15,10 @@ enum { VISITS_PER_POLL = 8 };
 enum { IDLENESS_MAX = 4096, YIELDS_SKIPPED_MAX = 255 };
 #define GREEDY_TIME DAPL_MSEC
 
-DAT_RETURN dapl_tp_cq_create(struct dapl_evd *evd, uint64_t depth)
+DAT_RETURN dapl_tp_cq_create(struct dapl_ia *ia, struct dapl_evd *evd, struct dapl_lock *evd_lock,
+                             uint64_t depth, struct dapl_cq **made)
 {
+    (void)evd;
     (void)depth;
     struct dapl_cq *cq = dapl_calloc(1, sizeof(*cq));
     if (!cq)
@@ -30,22 +32,22 @@ DAT_RETURN dapl_tp_cq_create(struct dapl_evd *evd, uint64_t depth)
     soft_work_list_init(&cq->ready);
     soft_work_list_init(&cq->inbox);
     dapl_list_init(&cq->seats);
-    cq->evd = evd;
-    evd->cq = cq;
+    cq->ia = ia;
+    cq->lock = evd_lock;
+    *made = cq;
     return DAT_SUCCESS;
 }
 
-void dapl_tp_cq_reserve(struct dapl_evd *evd, uint64_t depth)
+void dapl_tp_cq_reserve(struct dapl_cq *cq, uint64_t depth)
 {
-    (void)evd;
+    (void)cq;
     (void)depth;
 }
 
-void dapl_tp_cq_destroy(struct dapl_evd *evd)
+void dapl_tp_cq_destroy(struct dapl_cq *cq)
 {
-    close(evd->cq->fd);
-    free(evd->cq);
-    evd->cq = NULL;
+    close(cq->fd);
+    free(cq);
 }
 
 static void set_alerts(struct dapl_cq *cq, unsigned alerts)
@@ -56,7 +58,7 @@ static void set_alerts(struct dapl_cq *cq, unsigned alerts)
 DAPL_NOINLINE void soft_cq_mail(struct dapl_cq *cq, struct soft_work *work)
 {
     const bool urgent = work->solicited || work->outcome.status != DAT_DTO_SUCCESS;
-    const bool is_relayed = dapl_loop_is_current(&cq->evd->object.ia->loop);
+    const bool is_relayed = dapl_loop_is_current(&cq->ia->loop);
     dapl_lock(&cq->inbox_lock);
     soft_work_append(&cq->inbox, work);
     const unsigned alerts = soft_cq_alerts(cq);
@@ -79,14 +81,14 @@ static DAPL_NOINLINE void collect_mail(struct dapl_cq *cq)
     dapl_unlock(&cq->inbox_lock);
 }
 
-void soft_cq_purge(struct dapl_cq *cq, const struct dapl_ep *ep)
+void soft_cq_purge(struct dapl_cq *cq, const struct dapl_ep_view *ep)
 {
     collect_mail(cq);
     struct soft_work *work = cq->ready.first;
     soft_work_list_init(&cq->ready);
     for (struct soft_work *next; work; work = next) {
         next = work->next;
-        if (work->dto->ep != ep)
+        if (work->dto->queue != ep->requests && work->dto->queue != ep->receives)
             soft_work_append(&cq->ready, work);
     }
 }
@@ -171,9 +173,8 @@ static DAPL_NOINLINE enum dapl_yield complete_at_length(struct dapl_cq *cq, DAT_
     return yield;
 }
 
-enum dapl_yield dapl_tp_cq_poll(struct dapl_evd *evd, DAT_EVENT *event)
+enum dapl_yield dapl_tp_cq_poll(struct dapl_cq *cq, DAT_EVENT *event)
 {
-    struct dapl_cq *cq = evd->cq;
     if (!find_work(cq))
         return DAPL_YIELD_NOTHING;
     if (!is_plain_success(cq->ready.first))
@@ -188,14 +189,13 @@ enum dapl_yield dapl_tp_cq_poll(struct dapl_evd *evd, DAT_EVENT *event)
     return DAPL_YIELD_EVENT;
 }
 
-int dapl_tp_cq_fd(const struct dapl_evd *evd)
+int dapl_tp_cq_fd(const struct dapl_cq *cq)
 {
-    return evd->cq->fd;
+    return cq->fd;
 }
 
-void dapl_tp_cq_arm(struct dapl_evd *evd, bool solicited_only)
+void dapl_tp_cq_arm(struct dapl_cq *cq, bool solicited_only)
 {
-    struct dapl_cq *cq = evd->cq;
     dapl_lock(&cq->inbox_lock);
     const unsigned alerts = soft_cq_alerts(cq);
     const bool wants_all = (alerts & SOFT_CQ_ARMED) && !(alerts & SOFT_CQ_SOLICITED_ONLY);
@@ -207,7 +207,7 @@ void dapl_tp_cq_arm(struct dapl_evd *evd, bool solicited_only)
         soft_qp_leave(seat->qp);
 }
 
-void dapl_tp_cq_acknowledge(struct dapl_evd *evd)
+void dapl_tp_cq_acknowledge(struct dapl_cq *cq)
 {
-    dapl_eventfd_clear(evd->cq->fd);
+    dapl_eventfd_clear(cq->fd);
 }

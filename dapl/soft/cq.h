@@ -62,7 +62,8 @@ enum soft_cq_alert {
 struct dapl_cq {
     struct soft_work_list ready; /* older than anything in the inbox */
     struct dapl_list seats;
-    struct dapl_evd *evd;
+    struct dapl_ia *ia;
+    struct dapl_lock *lock; /* the EVD's */
     int fd;
     uint32_t idleness, yields_to_skip, yield_backoff; /* see give_way */
     /* Where a reply to the last of them would go, while that QP has a seat; or NULL. */
@@ -75,7 +76,7 @@ struct dapl_cq {
 
 void soft_cq_mail(struct dapl_cq *cq, struct soft_work *work);
 /* Drops the completions of an EP. Needs the EVD's lock. */
-void soft_cq_purge(struct dapl_cq *cq, const struct dapl_ep *ep);
+void soft_cq_purge(struct dapl_cq *cq, const struct dapl_ep_view *ep);
 
 DAPL_INLINE unsigned soft_cq_alerts(const struct dapl_cq *cq)
 {

@@ -2,7 +2,7 @@
 #ifndef DAPL_SOFT_DEVICE_H
 #define DAPL_SOFT_DEVICE_H
 
-#include "dapl/transport.h"
+#include "dapl/cm.h"
 
 enum {
     SOFT_SEGMENTS_MAX = 32,
@@ -26,6 +26,11 @@ struct dapl_device {
     struct dapl_list watched, resting;
     struct dapl_timer tick, tidy;
     uint64_t tick_period;
+};
+
+/* A zone is little but its address, which regions and QPs compare. */
+struct dapl_pd {
+    struct dapl_device *device;
 };
 
 DAT_RETURN soft_device_open(struct dapl_ia *ia);

@@ -72,7 +72,7 @@ static uint32_t issue_key(struct dapl_device *device, struct soft_region *region
 
 /* On return nobody uses the key. `locked` is an EP whose lock the caller has, or NULL. */
 static void kill_key(struct dapl_device *device, struct soft_region *region,
-                     const struct dapl_ep *locked)
+                     const struct dapl_ep_view *locked)
 {
     atomic_store(&region->key, 0);
     for (uint64_t users = atomic_load(&region->users); users; users &= users - 1) {
@@ -87,20 +87,22 @@ static void kill_key(struct dapl_device *device, struct soft_region *region,
     atomic_store(&region->users, 0);
 }
 
-/* A zone is nothing but its address, which regions and QPs compare. */
-DAT_RETURN dapl_tp_pd_create(struct dapl_pz *pz)
+DAT_RETURN dapl_tp_pd_create(struct dapl_ia *ia, struct dapl_pd **pd)
 {
-    (void)pz;
+    *pd = dapl_calloc(1, sizeof(**pd));
+    if (!*pd)
+        return DAPL_NO_MEMORY;
+    (*pd)->device = ia->device;
     return DAT_SUCCESS;
 }
 
-void dapl_tp_pd_destroy(struct dapl_pz *pz)
+void dapl_tp_pd_destroy(struct dapl_pd *pd)
 {
-    (void)pz;
+    free(pd);
 }
 
 /* Hardware refuses memory that it cannot pin. We would crash on it later, so we look now. */
-static bool is_accessible(const struct dapl_lmr *lmr)
+static bool is_accessible(const struct dapl_region *lmr)
 {
     const uint64_t page = (uint64_t)sysconf(_SC_PAGESIZE);
     const uint64_t end = lmr->address + lmr->length;
@@ -117,62 +119,66 @@ static bool is_accessible(const struct dapl_lmr *lmr)
     return madvise(first, 0, advice) != 0; /* a kernel before 5.14 cannot tell */
 }
 
-DAT_RETURN dapl_tp_mr_create(struct dapl_lmr *lmr)
+DAT_RETURN dapl_tp_mr_create(struct dapl_region *lmr)
 {
-    struct dapl_device *device = lmr->object.ia->device;
+    struct dapl_device *device = lmr->pd->device;
+    DAPL_HOLD_OFF_CANCEL();
     if (!is_accessible(lmr))
         return DAPL_BAD_ARGUMENT(3);
+    dapl_ia_lock(device->ia);
     struct soft_region *region = DAPL_TRY(NULL, take_slot, device);
     if (!region)
-        return DAPL_ERROR(DAT_INSUFFICIENT_RESOURCES, DAT_RESOURCE_MEMORY_REGION);
+        return dapl_ia_leave(device->ia,
+                             DAPL_ERROR(DAT_INSUFFICIENT_RESOURCES, DAT_RESOURCE_MEMORY_REGION));
 
     region->rights = lmr->privileges | DAT_MEM_PRIV_LOCAL_READ_FLAG;
     region->start = lmr->address;
     region->length = lmr->length;
-    region->pz = lmr->pz;
+    region->pd = lmr->pd;
     region->only_ep = NULL;
     lmr->mr = (struct dapl_mr *)region;
     lmr->local_key = issue_key(device, region);
     lmr->remote_key = lmr->privileges & DAPL_REMOTE_PRIVILEGES ? lmr->local_key : 0;
-    return DAT_SUCCESS;
+    return dapl_ia_leave(device->ia, DAT_SUCCESS);
 }
 
-void dapl_tp_mr_destroy(struct dapl_lmr *lmr)
+DAT_RETURN dapl_tp_mr_destroy(const struct dapl_region *lmr)
 {
+    struct dapl_device *device = lmr->pd->device;
     struct soft_region *region = (struct soft_region *)lmr->mr;
-    kill_key(lmr->object.ia->device, region, NULL);
-    vacate_slot(lmr->object.ia->device, region);
+    dapl_ia_lock(device->ia);
+    kill_key(device, region, NULL);
+    vacate_slot(device, region);
+    return dapl_ia_leave(device->ia, DAT_SUCCESS);
 }
 
-DAT_RETURN dapl_tp_mw_create(struct dapl_rmr *rmr)
+DAT_RETURN dapl_tp_mw_create(struct dapl_pd *pd, DAT_RMR_SCOPE scope, struct dapl_mw **mw)
 {
-    rmr->mw = (struct dapl_mw *)DAPL_TRY(NULL, take_slot, rmr->object.ia->device);
-    return rmr->mw ? DAT_SUCCESS
-                   : DAPL_ERROR(DAT_INSUFFICIENT_RESOURCES, DAT_RESOURCE_MEMORY_REGION);
+    (void)scope;
+    *mw = (struct dapl_mw *)DAPL_TRY(NULL, take_slot, pd->device);
+    return *mw ? DAT_SUCCESS : DAPL_ERROR(DAT_INSUFFICIENT_RESOURCES, DAT_RESOURCE_MEMORY_REGION);
 }
 
-void dapl_tp_mw_destroy(struct dapl_rmr *rmr)
+void dapl_tp_mw_destroy(struct dapl_pd *pd, struct dapl_mw *mw)
 {
-    struct soft_region *region = (struct soft_region *)rmr->mw;
-    kill_key(rmr->object.ia->device, region, NULL);
-    vacate_slot(rmr->object.ia->device, region);
-    rmr->mw = NULL;
+    struct soft_region *region = (struct soft_region *)mw;
+    kill_key(pd->device, region, NULL);
+    vacate_slot(pd->device, region);
 }
 
-void soft_window_bind(struct dapl_ep *ep, struct dapl_rmr *rmr, struct dapl_binding *binding)
+DAT_RMR_CONTEXT soft_window_bind(const struct dapl_ep_view *ep, const struct dapl_bind *bind)
 {
-    struct dapl_device *device = ep->object.ia->device;
-    struct soft_region *region = (struct soft_region *)rmr->mw;
+    struct dapl_device *device = ep->ia->device;
+    struct soft_region *region = (struct soft_region *)bind->mw;
     kill_key(device, region, ep);
-    binding->key = 0;
-    if (!binding->lmr)
-        return;
-    region->rights = binding->privileges & DAPL_REMOTE_PRIVILEGES;
-    region->start = binding->range.virtual_address;
-    region->length = binding->range.segment_length;
-    region->pz = rmr->pz;
-    region->only_ep = rmr->scope == DAT_RMR_SCOPE_EP ? ep : NULL;
-    binding->key = issue_key(device, region);
+    if (!bind->mr)
+        return 0;
+    region->rights = bind->privileges & DAPL_REMOTE_PRIVILEGES;
+    region->start = bind->range.virtual_address;
+    region->length = bind->range.segment_length;
+    region->pd = ep->pd;
+    region->only_ep = bind->scope == DAT_RMR_SCOPE_EP ? ep : NULL;
+    return issue_key(device, region);
 }
 
 struct soft_region *soft_key_find_window(const struct soft_keyring *keys, uint32_t key)

@@ -19,8 +19,8 @@ struct soft_region {
     _Atomic uint32_t key;
     uint32_t rights; /* DAT_MEM_PRIV_FLAGS; only an LMR has the local ones */
     uint64_t start, length;
-    const struct dapl_pz *pz;
-    const struct dapl_ep *only_ep; /* of a window that is bound to one */
+    const struct dapl_pd *pd;
+    const struct dapl_ep_view *only_ep; /* of a window that is bound to one */
     uint32_t last_key, next_vacant;
 };
 
@@ -29,8 +29,8 @@ struct soft_keyring {
     struct soft_region *regions;
     uint32_t salt;
     uint64_t group; /* its bit */
-    const struct dapl_pz *pz;
-    const struct dapl_ep *ep;
+    const struct dapl_pd *pd;
+    const struct dapl_ep_view *ep;
 };
 
 /* A position in a list of segments, none of which is empty. */
@@ -63,7 +63,7 @@ DAPL_INLINE struct soft_region *soft_key_find(const struct soft_keyring *keys, u
     if (unlikely(!key || atomic_load(&region->key) != key))
         return NULL;
     const uint64_t offset = address - region->start;
-    const bool allowed = (region->rights & rights) && region->pz == keys->pz &&
+    const bool allowed = (region->rights & rights) && region->pd == keys->pd &&
                          offset <= region->length && length <= region->length - offset &&
                          (!region->only_ep || region->only_ep == keys->ep);
     return likely(allowed) ? region : NULL;
@@ -81,8 +81,8 @@ bool soft_span_store(const struct soft_keyring *keys, struct soft_span *span, co
 /* Copies the first `length` bytes of the pieces. */
 void soft_pieces_gather(const struct soft_pieces *pieces, void *to, uint32_t length);
 
-/* Gives dto->rmr a new key. Has the IA's lock and that of `ep`. */
-void soft_window_bind(struct dapl_ep *ep, struct dapl_rmr *rmr, struct dapl_binding *binding);
+/* Gives the window a new key. Has the IA's lock and that of `ep`. */
+DAT_RMR_CONTEXT soft_window_bind(const struct dapl_ep_view *ep, const struct dapl_bind *bind);
 
 DAPL_INLINE void *soft_pointer(uint64_t address)
 {

@@ -17,7 +17,7 @@ enum { UNHEARD_MAX = 256, ACCEPTS_PER_TURN = 32 };
 struct door {
     struct dapl_watch watch;
     struct dapl_timer pause;
-    struct dapl_sp *sp;
+    struct dapl_sp_view *sp;
     int fd;
     bool local;
 };
@@ -132,7 +132,7 @@ static void await_ready(struct soft_conn *conn)
         conn->cma = conn->cma && (conn->greeting.flags & SOFT_GREETS_CMA);
         soft_conn_establish(conn, &conn->request, (struct dapl_private_data){0});
     } else if (hearing != SOFT_HEARD_NOTHING) {
-        soft_conn_end(conn, DAPL_ON_BROKEN, "the requester has gone");
+        soft_conn_end(conn, DAPL_CM_BROKEN, "the requester has gone");
     }
 }
 
@@ -156,7 +156,7 @@ static void drop_silent(struct dapl_timer *timer)
 
 static void admit(const struct door *door, int fd)
 {
-    struct dapl_ia *ia = door->sp->object.ia;
+    struct dapl_ia *ia = door->sp->ia;
     struct soft_conn *conn = soft_conn_create(ia);
     if (!conn) {
         soft_socket_close(fd);
@@ -185,14 +185,14 @@ static void admit(const struct door *door, int fd)
 static void reopen(struct dapl_timer *timer)
 {
     struct door *door = dapl_container_of(timer, struct door, pause);
-    dapl_watch_change(&door->sp->object.ia->loop, &door->watch, EPOLLIN);
+    dapl_watch_change(&door->sp->ia->loop, &door->watch, EPOLLIN);
 }
 
 static void knocked(struct dapl_watch *watch, uint32_t events)
 {
     (void)events;
     struct door *door = dapl_container_of(watch, struct door, watch);
-    struct dapl_loop *loop = &door->sp->object.ia->loop;
+    struct dapl_loop *loop = &door->sp->ia->loop;
     for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
         const int fd = soft_socket_accept(door->fd);
         if (fd >= 0) {
@@ -219,7 +219,7 @@ static void close_door(struct dapl_loop *loop, struct door *door)
 /* Returns 0 or an errno value. */
 static int open_door(struct door *door, const struct sockaddr *name, socklen_t size, bool listens)
 {
-    struct dapl_loop *loop = &door->sp->object.ia->loop;
+    struct dapl_loop *loop = &door->sp->ia->loop;
     door->watch.ready = knocked;
     door->pause.expired = reopen;
     door->fd = soft_socket(name->sa_family, SOCK_STREAM);
@@ -237,9 +237,9 @@ static int open_door(struct door *door, const struct sockaddr *name, socklen_t s
     return error;
 }
 
-static int open_doors(struct dapl_listener *listener, const struct dapl_sp *sp)
+static int open_doors(struct dapl_listener *listener, const struct dapl_sp_view *sp)
 {
-    const struct dapl_ia *ia = sp->object.ia;
+    const struct dapl_ia *ia = sp->ia;
     struct sockaddr_un name;
     const socklen_t size = soft_local_name(&name, &ia->address, sp->qualifier);
     int error = open_door(&listener->local, (struct sockaddr *)&name, size,
@@ -255,7 +255,7 @@ static int open_doors(struct dapl_listener *listener, const struct dapl_sp *sp)
     return error;
 }
 
-DAT_RETURN dapl_cm_listen(struct dapl_sp *sp)
+DAT_RETURN dapl_cm_listen(struct dapl_sp_view *sp)
 {
     struct dapl_listener *listener = dapl_calloc(1, sizeof(*listener));
     if (!listener)
@@ -265,7 +265,7 @@ DAT_RETURN dapl_cm_listen(struct dapl_sp *sp)
     sp->listener = listener;
     const int error = open_doors(listener, sp);
     if (!error) {
-        dapl_count(sp->object.ia, DCNT_IA_CM_LISTEN);
+        dapl_count(sp->ia, DCNT_IA_CM_LISTEN);
         return DAT_SUCCESS;
     }
     dapl_cm_unlisten(sp);
@@ -274,9 +274,9 @@ DAT_RETURN dapl_cm_listen(struct dapl_sp *sp)
                                : soft_out_of_descriptors();
 }
 
-void dapl_cm_unlisten(struct dapl_sp *sp)
+void dapl_cm_unlisten(struct dapl_sp_view *sp)
 {
-    struct dapl_ia *ia = sp->object.ia;
+    struct dapl_ia *ia = sp->ia;
     close_door(&ia->loop, &sp->listener->tcp);
     close_door(&ia->loop, &sp->listener->local);
     free(sp->listener);

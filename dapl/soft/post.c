@@ -43,6 +43,7 @@ static void describe(struct soft_request *slot, const struct dapl_request *reque
         [DAPL_OP_FETCH_ADD] = {SOFT_FETCH_ADD, 0},
         [DAPL_OP_COMPARE_SWAP] = {SOFT_COMPARE_SWAP, 0},
         [DAPL_OP_BIND] = {0, 0},
+        [DAPL_OP_MARKER] = {SOFT_WRITE, 0},
     };
     slot->work.type = frames[request->op].type;
     slot->work.flags = frames[request->op].flags |
@@ -64,7 +65,7 @@ static void describe(struct soft_request *slot, const struct dapl_request *reque
 static bool may_gather(struct dapl_qp *qp, uint32_t length)
 {
     struct soft_outbound *out = &qp->out;
-    const struct dapl_queue *queue = &qp->ep->requests;
+    const struct dapl_queue *queue = qp->ep->requests;
     if (queue->tail - soft_load(&queue->head) <= BURST_MIN || qp->armed ||
         length > GATHERED_BYTES_MAX ||
         out->gathered + 1 >= (qp->shm ? GATHERED_MAX_SHM : GATHERED_MAX_TCP))
@@ -140,10 +141,9 @@ static DAPL_NOINLINE DAPL_HOT void post_outside_burst(struct dapl_qp *qp, struct
     record(qp, dto, &request);
 }
 
-int dapl_tp_post_request(struct dapl_ep *ep, struct dapl_dto *dto,
+int dapl_tp_post_request(struct dapl_qp *qp, struct dapl_dto *dto,
                          const struct dapl_request *request)
 {
-    struct dapl_qp *qp = ep->qp;
     if (request->op != DAPL_OP_SEND || request->segment_count != 1 ||
         (request->flags & (DAT_COMPLETION_SOLICITED_WAIT_FLAG | DAT_COMPLETION_BARRIER_FENCE_FLAG)))
         post_at_length(qp, dto, request);
@@ -155,18 +155,17 @@ int dapl_tp_post_request(struct dapl_ep *ep, struct dapl_dto *dto,
 }
 
 /* The window changes at once. Only the completion waits for its turn, and holds back the rest. */
-int dapl_tp_post_bind(struct dapl_ep *ep, struct dapl_dto *dto, struct dapl_binding *binding,
-                      DAT_COMPLETION_FLAGS flags)
+int dapl_tp_post_bind(struct dapl_qp *qp, struct dapl_dto *dto, const struct dapl_bind *bind,
+                      DAT_RMR_CONTEXT *key)
 {
-    soft_window_bind(ep, dto->rmr, binding);
-    return dapl_tp_post_request(ep, dto,
-                                &(struct dapl_request){.op = DAPL_OP_BIND, .flags = flags});
+    *key = soft_window_bind(qp->ep, bind);
+    return dapl_tp_post_request(qp, dto,
+                                &(struct dapl_request){.op = DAPL_OP_BIND, .flags = bind->flags});
 }
 
-int dapl_tp_post_receive(struct dapl_ep *ep, struct dapl_dto *dto,
+int dapl_tp_post_receive(struct dapl_qp *qp, struct dapl_dto *dto,
                          const struct dapl_request *request)
 {
-    struct dapl_qp *qp = ep->qp;
     const size_t index = qp->in.posted++ & qp->in.mask;
     soft_work_fill(
         &qp->in.receives[index], dto, request,

@@ -109,7 +109,7 @@ static DAPL_NOINLINE void visit_in_full(struct dapl_qp *qp, struct dapl_cq *cq)
 void soft_qp_visit(struct soft_seat *seat, struct dapl_cq *cq)
 {
     struct dapl_qp *qp = seat->qp;
-    struct dapl_lock *lock = &qp->ep->object.lock;
+    struct dapl_lock *lock = qp->lock;
     soft_bump(&seat->visits);
     dapl_lock(lock);
     qp->out.visits_since_arrival++;
@@ -133,13 +133,13 @@ void soft_qp_leave(struct dapl_qp *qp)
 
 static void move_seat(struct soft_seat *seat, struct dapl_cq *cq, bool seated)
 {
-    dapl_lock(&cq->evd->object.lock);
+    dapl_lock(cq->lock);
     cq->reply_line = NULL;
     if (seated)
         dapl_list_append(&cq->seats, &seat->link);
     else
         dapl_list_remove(&seat->link);
-    dapl_unlock(&cq->evd->object.lock);
+    dapl_unlock(cq->lock);
 }
 
 static void set_seated(struct dapl_qp *qp, bool seated)

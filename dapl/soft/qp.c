@@ -14,16 +14,16 @@ static void free_qp(struct dapl_qp *qp)
     free(qp);
 }
 
-static struct dapl_qp *allocate_qp(const struct dapl_ep *ep)
+static struct dapl_qp *allocate_qp(const struct dapl_ep_view *ep)
 {
     struct dapl_qp *qp = dapl_calloc(1, sizeof(*qp));
     if (!qp)
         return NULL;
-    const size_t requests = ep->requests.mask + 1, receives = ep->srq ? 1 : ep->receives.mask + 1;
+    const size_t requests = ep->requests->mask + 1, receives = ep->srq ? 1 : ep->receives->mask + 1;
     qp->out.mask = (uint32_t)requests - 1;
     qp->in.mask = (uint32_t)receives - 1;
-    qp->request_segments = DAPL_MAX(ep->attr.max_request_iov, 1);
-    qp->receive_segments = DAPL_MAX(ep->attr.max_recv_iov, 1);
+    qp->request_segments = DAPL_MAX(ep->request_segments, 1);
+    qp->receive_segments = DAPL_MAX(ep->receive_segments, 1);
     /* Not zeroed, so that what is never used takes no memory. */
     qp->out.requests = dapl_realloc(NULL, requests, sizeof(*qp->out.requests));
     qp->in.receives = dapl_realloc(NULL, receives, sizeof(*qp->in.receives));
@@ -36,22 +36,23 @@ static struct dapl_qp *allocate_qp(const struct dapl_ep *ep)
     return NULL;
 }
 
-DAT_RETURN dapl_tp_qp_create(struct dapl_ep *ep, struct dapl_qp **result)
+DAT_RETURN dapl_tp_qp_create(const struct dapl_ep_view *ep, struct dapl_qp **result)
 {
-    struct dapl_device *device = ep->object.ia->device;
+    struct dapl_device *device = ep->ia->device;
     struct dapl_qp *qp = allocate_qp(ep);
     if (!qp)
         return DAPL_NO_MEMORY;
     const unsigned group = device->next_group++ % SOFT_QP_GROUPS;
     qp->ep = ep;
+    qp->lock = ep->lock;
     qp->device = device;
-    qp->request_cq = ep->request_evd->cq;
-    qp->receive_cq = ep->receive_evd->cq;
-    qp->srq = ep->srq ? ep->srq->queue : NULL;
+    qp->request_cq = ep->request_cq;
+    qp->receive_cq = ep->receive_cq;
+    qp->srq = ep->srq;
     qp->keys = (struct soft_keyring){.regions = device->regions,
                                      .salt = device->key_salt,
                                      .group = UINT64_C(1) << group,
-                                     .pz = ep->pz,
+                                     .pd = ep->pd,
                                      .ep = ep};
     qp->out.replies_needed = REPLIES_NEEDED_AT_FIRST;
     soft_progress_add(qp);
@@ -137,9 +138,8 @@ static void return_link(struct dapl_qp *qp)
     qp->shm = NULL;
 }
 
-void dapl_tp_qp_error(struct dapl_ep *ep)
+void dapl_tp_qp_error(struct dapl_qp *qp)
 {
-    struct dapl_qp *qp = ep->qp;
     soft_qp_unseat(qp);
     soft_qp_lock(qp);
     soft_burst_end(qp);
@@ -148,7 +148,7 @@ void dapl_tp_qp_error(struct dapl_ep *ep)
         qp->link->ops->receive(qp);
     stop(qp);
     qp->news = 0;
-    if (ep->datagram)
+    if (qp->ep->datagram)
         soft_datagram_close(qp);
     else if (qp->link)
         return_link(qp);
@@ -160,22 +160,21 @@ void dapl_tp_qp_error(struct dapl_ep *ep)
     soft_qp_unlock(qp);
 }
 
-bool dapl_tp_qp_is_quiet(const struct dapl_ep *ep)
+bool dapl_tp_qp_is_quiet(const struct dapl_qp *qp)
 {
-    (void)ep;
+    (void)qp;
     return true;
 }
 
-void dapl_tp_qp_destroy(struct dapl_ep *ep)
+void dapl_tp_qp_destroy(struct dapl_qp *qp)
 {
-    struct dapl_qp *qp = ep->qp;
     if (qp->srq)
         soft_srq_forget(qp);
     soft_progress_remove(qp);
-    if (ep->datagram)
+    if (qp->ep->datagram)
         soft_datagram_close(qp);
-    soft_cq_purge(qp->request_cq, ep);
-    soft_cq_purge(qp->receive_cq, ep);
+    soft_cq_purge(qp->request_cq, qp->ep);
+    soft_cq_purge(qp->receive_cq, qp->ep);
     dapl_list_remove(&qp->group_link);
     free_qp(qp);
 }

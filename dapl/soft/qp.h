@@ -90,7 +90,8 @@ enum soft_news {
 };
 
 struct dapl_qp {
-    struct dapl_ep *ep;
+    const struct dapl_ep_view *ep;
+    struct dapl_lock *lock; /* the EP's */
     struct soft_link *link;
     struct soft_shm *shm; /* the same link, if it is shared memory */
     struct dapl_cq *request_cq, *receive_cq;
@@ -127,12 +128,12 @@ struct dapl_qp {
 
 DAPL_INLINE void soft_qp_lock(struct dapl_qp *qp)
 {
-    dapl_lock(&qp->ep->object.lock);
+    dapl_lock(qp->lock);
 }
 
 DAPL_INLINE void soft_qp_unlock(struct dapl_qp *qp)
 {
-    dapl_unlock(&qp->ep->object.lock);
+    dapl_unlock(qp->lock);
 }
 
 DAPL_INLINE void soft_qp_complete(struct dapl_qp *qp, struct dapl_cq *cq, struct soft_work *work)

@@ -12,7 +12,10 @@ struct block {
 };
 
 struct dapl_shared_queue {
+    struct dapl_ia *ia;
     struct dapl_srq *srq;
+    struct dapl_lock *lock;
+    uint32_t max_segments;
     struct block *newest;
     uint32_t slot_count;
     struct soft_work_list buffers;
@@ -20,18 +23,10 @@ struct dapl_shared_queue {
     struct dapl_list starved; /* QPs that found it empty */
 };
 
-static uint32_t room_for_segments(const struct dapl_srq *srq)
+DAT_RETURN dapl_tp_srq_resize(struct dapl_shared_queue *queue, int depth)
 {
-    return DAPL_MAX(srq->max_segments, 1);
-}
-
-static DAT_RETURN grow(struct dapl_shared_queue *queue)
-{
-    if ((uint32_t)queue->srq->slot_count <= queue->slot_count)
-        return DAT_SUCCESS;
-    const size_t count = queue->srq->slot_count - queue->slot_count;
-    const size_t each =
-        sizeof(struct soft_work) + room_for_segments(queue->srq) * sizeof(DAT_LMR_TRIPLET);
+    const size_t count = depth - queue->slot_count;
+    const size_t each = sizeof(struct soft_work) + queue->max_segments * sizeof(DAT_LMR_TRIPLET);
     struct block *block = dapl_calloc(1, sizeof(*block) + count * each);
     if (!block)
         return DAPL_NO_MEMORY;
@@ -43,35 +38,33 @@ static DAT_RETURN grow(struct dapl_shared_queue *queue)
     return DAT_SUCCESS;
 }
 
-DAT_RETURN dapl_tp_srq_create(struct dapl_srq *srq)
+DAT_RETURN dapl_tp_srq_create(struct dapl_pd *pd, struct dapl_srq *srq, struct dapl_lock *srq_lock,
+                              int depth, int max_segments, struct dapl_shared_queue **made)
 {
     struct dapl_shared_queue *queue = dapl_calloc(1, sizeof(*queue));
     if (!queue)
         return DAPL_NO_MEMORY;
+    queue->ia = pd->device->ia;
     queue->srq = srq;
+    queue->lock = srq_lock;
+    queue->max_segments = max_segments;
     soft_work_list_init(&queue->buffers);
     dapl_list_init(&queue->starved);
-    const DAT_RETURN result = grow(queue);
+    const DAT_RETURN result = dapl_tp_srq_resize(queue, depth);
     if (result == DAT_SUCCESS)
-        srq->queue = queue;
+        *made = queue;
     else
         free(queue);
     return result;
 }
 
-void dapl_tp_srq_destroy(struct dapl_srq *srq)
+void dapl_tp_srq_destroy(struct dapl_shared_queue *queue)
 {
-    for (struct block *block = srq->queue->newest, *older; block; block = older) {
+    for (struct block *block = queue->newest, *older; block; block = older) {
         older = block->older;
         free(block);
     }
-    free(srq->queue);
-}
-
-DAT_RETURN dapl_tp_srq_resize(struct dapl_srq *srq, int depth)
-{
-    (void)depth;
-    return grow(srq->queue);
+    free(queue);
 }
 
 static void check_watermark(struct dapl_shared_queue *queue)
@@ -82,27 +75,27 @@ static void check_watermark(struct dapl_shared_queue *queue)
     dapl_srq_ran_low(queue->srq);
 }
 
-DAT_RETURN dapl_tp_srq_arm(struct dapl_srq *srq, int low_watermark)
+DAT_RETURN dapl_tp_srq_arm(struct dapl_shared_queue *queue, int low_watermark)
 {
-    srq->queue->low_watermark = low_watermark;
+    queue->low_watermark = low_watermark;
     return DAT_SUCCESS;
 }
 
-int dapl_tp_srq_post(struct dapl_srq *srq, struct dapl_dto *dto, const struct dapl_request *request)
+int dapl_tp_srq_post(struct dapl_shared_queue *queue, struct dapl_dto *dto,
+                     const struct dapl_request *request)
 {
-    struct dapl_shared_queue *queue = srq->queue;
     struct block *block = queue->newest;
     while (block->first > dto->index)
         block = block->older;
     const size_t index = dto->index - block->first;
     struct soft_work *work = &block->works[index];
-    soft_work_fill(work, dto, request, &block->segments[index * room_for_segments(srq)]);
+    soft_work_fill(work, dto, request, &block->segments[index * queue->max_segments]);
     soft_work_append(&queue->buffers, work);
     queue->count++;
 
     /* All of them: the one that we would pick might never come for it. */
     for (struct dapl_list *link; (link = dapl_list_shift(&queue->starved));)
-        dapl_task_defer(&srq->object.ia->loop,
+        dapl_task_defer(&queue->ia->loop,
                         &dapl_container_of(link, struct dapl_qp, starved_link)->task);
     return 0;
 }
@@ -110,31 +103,31 @@ int dapl_tp_srq_post(struct dapl_srq *srq, struct dapl_dto *dto, const struct da
 struct soft_work *soft_srq_take(struct dapl_qp *qp)
 {
     struct dapl_shared_queue *queue = qp->srq;
-    dapl_lock(&queue->srq->object.lock);
+    dapl_lock(queue->lock);
     struct soft_work *work = soft_work_shift(&queue->buffers);
     if (work) {
         work->outcome.taker = qp->ep;
         queue->count--;
         check_watermark(queue);
     }
-    dapl_unlock(&queue->srq->object.lock);
+    dapl_unlock(queue->lock);
     return work;
 }
 
 bool soft_srq_has_buffer(struct dapl_qp *qp)
 {
     struct dapl_shared_queue *queue = qp->srq;
-    dapl_lock(&queue->srq->object.lock);
+    dapl_lock(queue->lock);
     const bool has_buffer = queue->count;
     if (!has_buffer && !dapl_list_is_linked(&qp->starved_link))
         dapl_list_append(&queue->starved, &qp->starved_link);
-    dapl_unlock(&queue->srq->object.lock);
+    dapl_unlock(queue->lock);
     return has_buffer;
 }
 
 void soft_srq_forget(struct dapl_qp *qp)
 {
-    dapl_lock(&qp->srq->srq->object.lock);
+    dapl_lock(qp->srq->lock);
     dapl_list_remove(&qp->starved_link);
-    dapl_unlock(&qp->srq->srq->object.lock);
+    dapl_unlock(qp->srq->lock);
 }

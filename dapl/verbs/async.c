@@ -4,16 +4,16 @@
 #include "dapl/util/log.h"
 #include "dapl/verbs/objects.h"
 
-static void handle_qp_event(struct dapl_ep *ep, enum ibv_event_type type)
+static void handle_qp_event(const struct dapl_ep_view *ep, enum ibv_event_type type)
 {
     if (type == IBV_EVENT_COMM_EST) {
         dapl_ep_signal(ep, DAPL_SIGNAL_DATA);
     } else if (type == IBV_EVENT_QP_LAST_WQE_REACHED) {
         ep->qp->last_wqe_reached = true;
         /* For an EP on an SRQ, this is all that shows of a flush. */
-        dapl_ep_signal(ep, ep->stopped ? DAPL_SIGNAL_PROGRESS : DAPL_SIGNAL_FLUSHED);
+        dapl_ep_signal(ep, ep->qp->stopped ? DAPL_SIGNAL_PROGRESS : DAPL_SIGNAL_FLUSHED);
     } else {
-        dapl_count(ep->object.ia, DCNT_IA_ASYNC_QP_ERROR);
+        dapl_count(ep->ia, DCNT_IA_ASYNC_QP_ERROR);
         dapl_ep_signal(ep, DAPL_SIGNAL_FAILED);
     }
 }
@@ -32,7 +32,7 @@ static void handle(struct dapl_device *device, const struct ibv_async_event *eve
     case IBV_EVENT_QP_FATAL:
     case IBV_EVENT_QP_REQ_ERR:
     case IBV_EVENT_QP_ACCESS_ERR:
-        if (dapl_object_from(event->element.qp->qp_context, DAPL_KIND_EP))
+        if (event->element.qp->qp_context)
             handle_qp_event(event->element.qp->qp_context, event->event_type);
         break;
     case IBV_EVENT_CQ_ERR:
@@ -43,8 +43,7 @@ static void handle(struct dapl_device *device, const struct ibv_async_event *eve
         dapl_srq_ran_low(event->element.srq->srq_context);
         break;
     case IBV_EVENT_SRQ_ERR:
-        dapl_async_post(device->ia, DAT_ASYNC_ERROR_PROVIDER_INTERNAL_ERROR,
-                        event->element.srq->srq_context, DAT_SRQ_TRANSFER_TO_ERROR);
+        dapl_srq_fail(event->element.srq->srq_context);
         break;
     case IBV_EVENT_DEVICE_FATAL:
         lose_device(device);

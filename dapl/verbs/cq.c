@@ -12,71 +12,71 @@ enum { SINGLE_POLLS = DAPL_VERBS_BATCH - 1 };
 
 const struct dapl_dto dapl_verbs_no_dto = {.flags = DAPL_DTO_MARKER};
 
-DAT_RETURN dapl_tp_cq_create(struct dapl_evd *evd, uint64_t depth)
+DAT_RETURN dapl_tp_cq_create(struct dapl_ia *ia, struct dapl_evd *evd, struct dapl_lock *evd_lock,
+                             uint64_t depth, struct dapl_cq **result)
 {
-    struct dapl_ia *ia = evd->object.ia;
-    struct dapl_cq *cq = evd->cq = dapl_calloc(1, sizeof(*cq));
+    struct dapl_cq *cq = dapl_calloc(1, sizeof(*cq));
     if (!cq)
         return DAPL_NO_MEMORY;
+    cq->ia = ia;
+    cq->lock = evd_lock;
     cq->channel = DAPL_TRY(NULL, ibv_create_comp_channel, ia->device->context);
     if (cq->channel)
         cq->verbs =
             DAPL_TRY(NULL, ibv_create_cq, ia->device->context, (int)depth, evd, cq->channel, 0);
     if (!cq->verbs) {
         const DAT_RETURN status = dapl_verbs_shortage(ia, "a completion queue", DAT_RESOURCE_TEVD);
-        dapl_tp_cq_destroy(evd);
+        dapl_tp_cq_destroy(cq);
         return status;
     }
     fcntl(cq->channel->fd, F_SETFL, O_NONBLOCK);
+    *result = cq;
     return DAT_SUCCESS;
 }
 
-void dapl_tp_cq_reserve(struct dapl_evd *evd, uint64_t depth)
+void dapl_tp_cq_reserve(struct dapl_cq *cq, uint64_t depth)
 {
-    struct ibv_cq *cq = evd->cq->verbs;
-    const uint64_t size = cq->cqe, most = evd->object.ia->device->attr.max_cqe;
+    const uint64_t size = cq->verbs->cqe, most = cq->ia->device->attr.max_cqe;
     /* Few programs fill every queue at once, so a CQ that cannot grow is used as it is. */
     if (depth > size && size < most &&
-        DAPL_TRY(-1, ibv_resize_cq, cq, (int)DAPL_MIN(DAPL_MAX(depth, 2 * size), most)) != 0)
+        DAPL_TRY(-1, ibv_resize_cq, cq->verbs, (int)DAPL_MIN(DAPL_MAX(depth, 2 * size), most)) != 0)
         dapl_trace(DAPL_LOG_WARNING,
                    "%s: a completion queue cannot grow beyond %d entries, and may overrun",
-                   evd->object.ia->name, cq->cqe);
-    if (depth > (uint64_t)cq->cqe) {
-        evd->cq->may_overrun = true;
-        evd->cq->single_polls = 0;
+                   cq->ia->name, cq->verbs->cqe);
+    if (depth > (uint64_t)cq->verbs->cqe) {
+        cq->may_overrun = true;
+        cq->single_polls = 0;
     }
 }
 
-void dapl_tp_cq_destroy(struct dapl_evd *evd)
+void dapl_tp_cq_destroy(struct dapl_cq *cq)
 {
-    struct dapl_cq *cq = evd->cq;
     if (cq->verbs)
         ibv_destroy_cq(cq->verbs);
     if (cq->channel)
         ibv_destroy_comp_channel(cq->channel);
     dapl_map_clear(&cq->srq_eps);
     free(cq);
-    evd->cq = NULL;
 }
 
-int dapl_tp_cq_fd(const struct dapl_evd *evd)
+int dapl_tp_cq_fd(const struct dapl_cq *cq)
 {
-    return evd->cq->channel->fd;
+    return cq->channel->fd;
 }
 
-void dapl_tp_cq_arm(struct dapl_evd *evd, bool solicited_only)
-{
-    DAPL_HOLD_OFF_CANCEL();
-    ibv_req_notify_cq(evd->cq->verbs, solicited_only);
-}
-
-void dapl_tp_cq_acknowledge(struct dapl_evd *evd)
+void dapl_tp_cq_arm(struct dapl_cq *cq, bool solicited_only)
 {
     DAPL_HOLD_OFF_CANCEL();
-    struct ibv_cq *cq;
+    ibv_req_notify_cq(cq->verbs, solicited_only);
+}
+
+void dapl_tp_cq_acknowledge(struct dapl_cq *cq)
+{
+    DAPL_HOLD_OFF_CANCEL();
+    struct ibv_cq *verbs;
     void *context;
-    if (ibv_get_cq_event(evd->cq->channel, &cq, &context) == 0)
-        ibv_ack_cq_events(cq, 1);
+    if (ibv_get_cq_event(cq->channel, &verbs, &context) == 0)
+        ibv_ack_cq_events(verbs, 1);
 }
 
 void dapl_verbs_cq_retire(struct dapl_cq *cq, uint32_t qpn)
@@ -85,13 +85,13 @@ void dapl_verbs_cq_retire(struct dapl_cq *cq, uint32_t qpn)
     cq->retired_qpn = qpn;
 }
 
-bool dapl_verbs_cq_enrol(struct dapl_ep *ep, uint32_t qpn)
+bool dapl_verbs_cq_enrol(const struct dapl_ep_view *ep, uint32_t qpn)
 {
-    struct dapl_evd *evd = ep->receive_evd;
-    dapl_lock(&evd->object.lock);
-    dapl_verbs_cq_retire(evd->cq, 0);
-    const bool enrolled = dapl_map_put(&evd->cq->srq_eps, qpn, ep);
-    dapl_unlock(&evd->object.lock);
+    struct dapl_cq *cq = ep->receive_cq;
+    dapl_lock(cq->lock);
+    dapl_verbs_cq_retire(cq, 0);
+    const bool enrolled = dapl_map_put(&cq->srq_eps, qpn, (void *)ep);
+    dapl_unlock(cq->lock);
     return enrolled;
 }
 
@@ -167,13 +167,11 @@ static DAPL_NOINLINE DAPL_HOT enum dapl_yield poll_batch(struct dapl_cq *cq, DAT
     return wc && !cq->may_overrun ? deliver(cq, wc, event) : poll_on(cq, wc, event);
 }
 
-enum dapl_yield dapl_tp_cq_poll(struct dapl_evd *evd, DAT_EVENT *event)
+enum dapl_yield dapl_tp_cq_poll(struct dapl_cq *cq, DAT_EVENT *event)
 {
-    struct dapl_cq *cq = evd->cq;
     if (unlikely(--cq->single_polls < 0))
         return poll_batch(cq, event);
     if (ibv_poll_cq(cq->verbs, 1, cq->batch) <= 0)
         return DAPL_YIELD_NOTHING;
-    /* Loading the pointer again is cheaper than keeping it across the call. */
-    return deliver(evd->cq, evd->cq->batch, event);
+    return deliver(cq, cq->batch, event);
 }

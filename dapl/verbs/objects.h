@@ -19,26 +19,18 @@ struct dapl_cq {
     int single_polls; /* left before the next batch; the last is used up while there are any */
     bool may_overrun; /* then every poll is a batch, and is checked for losses */
     struct ibv_cq *verbs;
+    struct dapl_ia *ia;
+    struct dapl_lock *lock;
     struct ibv_comp_channel *channel;
     struct dapl_map srq_eps; /* by QP number, since an SRQ's buffer does not know who takes it */
     uint32_t retired_qpn;    /* kept in that table until the core has polled once more */
 };
 
-/* These need nothing beyond the verbs object, so the transport's pointer is that object's. */
-static inline struct ibv_mr *dapl_verbs_mr(const struct dapl_lmr *lmr)
-{
-    return (struct ibv_mr *)lmr->mr;
-}
-
-static inline struct ibv_mw *dapl_verbs_mw(const struct dapl_rmr *rmr)
-{
-    return (struct ibv_mw *)rmr->mw;
-}
-
-static inline struct ibv_srq *dapl_verbs_srq(const struct dapl_srq *srq)
-{
-    return (struct ibv_srq *)srq->queue;
-}
+/* A region, a window and an address handle need nothing beyond the verbs object, and are that. */
+struct dapl_shared_queue {
+    struct dapl_ia *ia;
+    struct ibv_srq *verbs;
+};
 
 /* Stands for work requests of the transport's own, whose completions mean nothing. */
 extern const struct dapl_dto dapl_verbs_no_dto;
@@ -50,7 +42,7 @@ DAT_RETURN dapl_verbs_shortage(const struct dapl_ia *ia, const char *what,
                                DAT_RETURN_SUBTYPE resource);
 
 /* These take the EVD's lock, and need it, respectively. */
-bool dapl_verbs_cq_enrol(struct dapl_ep *ep, uint32_t qpn);
+bool dapl_verbs_cq_enrol(const struct dapl_ep_view *ep, uint32_t qpn);
 void dapl_verbs_cq_retire(struct dapl_cq *cq, uint32_t qpn);
 
 DAT_DTO_COMPLETION_STATUS dapl_verbs_status(enum ibv_wc_status status, bool is_receive);

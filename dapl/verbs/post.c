@@ -45,10 +45,9 @@ DAPL_INLINE bool has_one_segment(const struct dapl_request *request)
     return request->segment_count == 1 && !request->has_empty_segments;
 }
 
-int dapl_tp_post_receive(struct dapl_ep *ep, struct dapl_dto *dto,
+int dapl_tp_post_receive(struct dapl_qp *qp, struct dapl_dto *dto,
                          const struct dapl_request *request)
 {
-    struct dapl_qp *qp = ep->qp;
     if (has_one_segment(request)) {
         qp->receive.wr_id = (uintptr_t)dto;
         qp->receive.sg_list = (struct ibv_sge *)request->segments;
@@ -60,12 +59,13 @@ int dapl_tp_post_receive(struct dapl_ep *ep, struct dapl_dto *dto,
     return ibv_post_recv(qp->verbs, &wr, &refused);
 }
 
-int dapl_tp_srq_post(struct dapl_srq *srq, struct dapl_dto *dto, const struct dapl_request *request)
+int dapl_tp_srq_post(struct dapl_shared_queue *queue, struct dapl_dto *dto,
+                     const struct dapl_request *request)
 {
     struct ibv_sge scratch[DAPL_VERBS_MAX_SEGMENTS];
     struct ibv_recv_wr wr, *refused;
     describe_receive(&wr, dto, request, scratch);
-    return ibv_post_srq_recv(dapl_verbs_srq(srq), &wr, &refused);
+    return ibv_post_srq_recv(queue->verbs, &wr, &refused);
 }
 
 DAPL_INLINE void set_target(struct ibv_send_wr *wr, enum ibv_wr_opcode opcode,
@@ -81,6 +81,7 @@ DAPL_INLINE void set_operation(struct ibv_send_wr *wr, const struct dapl_request
 {
     switch (request->op) {
     case DAPL_OP_WRITE:
+    case DAPL_OP_MARKER:
         set_target(wr, IBV_WR_RDMA_WRITE, request);
         break;
     case DAPL_OP_READ:
@@ -130,10 +131,9 @@ DAPL_INLINE int post_prepared(struct dapl_qp *qp, struct ibv_send_wr *wr, struct
     return ibv_post_send(qp->verbs, wr, &qp->refused.request);
 }
 
-int dapl_tp_post_request(struct dapl_ep *ep, struct dapl_dto *dto,
+int dapl_tp_post_request(struct dapl_qp *qp, struct dapl_dto *dto,
                          const struct dapl_request *request)
 {
-    struct dapl_qp *qp = ep->qp;
     const enum dapl_op op = request->op;
     if (op == DAPL_OP_SEND && !request->flags && has_one_segment(request))
         return likely(dto->length <= qp->max_inline)
@@ -190,30 +190,30 @@ static int bind_for_ep(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_send_wr 
     return error;
 }
 
-int dapl_tp_post_bind(struct dapl_ep *ep, struct dapl_dto *dto, struct dapl_binding *binding,
-                      DAT_COMPLETION_FLAGS flags)
+int dapl_tp_post_bind(struct dapl_qp *qp, struct dapl_dto *dto, const struct dapl_bind *bind,
+                      DAT_RMR_CONTEXT *key)
 {
-    const struct dapl_lmr *old = dto->rmr->binding.lmr;
     /* With nothing to do, it still has to complete in its turn. */
-    if (!binding->lmr && !old)
-        return dapl_tp_post_request(ep, dto,
-                                    &(struct dapl_request){.op = DAPL_OP_WRITE, .flags = flags});
+    if (!bind->mr && !bind->old_mr)
+        return dapl_tp_post_request(
+            qp, dto, &(struct dapl_request){.op = DAPL_OP_MARKER, .flags = bind->flags});
 
-    struct ibv_mw *mw = dapl_verbs_mw(dto->rmr);
+    struct ibv_mw *mw = (struct ibv_mw *)bind->mw;
     struct ibv_send_wr wr = {
         .wr_id = (uintptr_t)dto,
         .opcode = IBV_WR_BIND_MW,
-        .send_flags = IBV_SEND_SIGNALED | fence_for(flags),
+        .send_flags = IBV_SEND_SIGNALED | fence_for(bind->flags),
         .bind_mw.bind_info =
             {
-                .mr = dapl_verbs_mr(binding->lmr ? binding->lmr : old),
-                .addr = binding->range.virtual_address,
-                .length = binding->range.segment_length,
-                .mw_access_flags = dapl_verbs_remote_access(binding->privileges),
+                .mr = (struct ibv_mr *)(bind->mr ? bind->mr : bind->old_mr),
+                .addr = bind->range.virtual_address,
+                .length = bind->range.segment_length,
+                .mw_access_flags = dapl_verbs_remote_access(bind->privileges),
             },
     };
-    const int error = mw->type == IBV_MW_TYPE_1 ? bind_for_pz(ep->qp->verbs, mw, &wr)
-                                                : bind_for_ep(ep->qp->verbs, mw, &wr, old != NULL);
-    binding->key = mw->rkey;
+    const int error = mw->type == IBV_MW_TYPE_1
+                          ? bind_for_pz(qp->verbs, mw, &wr)
+                          : bind_for_ep(qp->verbs, mw, &wr, bind->old_mr != NULL);
+    *key = mw->rkey;
     return error;
 }

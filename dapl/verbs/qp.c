@@ -4,26 +4,26 @@
 #include "dapl/util/log.h"
 #include "dapl/verbs/objects.h"
 
-static struct ibv_qp *create(struct dapl_ep *ep, uint32_t *max_inline)
+static struct ibv_qp *create(const struct dapl_ep_view *ep, uint32_t *max_inline)
 {
-    struct dapl_device *device = ep->object.ia->device;
+    struct dapl_device *device = ep->ia->device;
     for (uint32_t wanted = device->max_inline;; wanted = wanted > 32 ? wanted / 2 : 0) {
         struct ibv_qp_init_attr attr = {
-            .qp_context = ep,
+            .qp_context = (void *)ep,
             .qp_type = ep->datagram ? IBV_QPT_UD : IBV_QPT_RC,
-            .send_cq = ep->request_evd->cq->verbs,
-            .recv_cq = ep->receive_evd->cq->verbs,
-            .srq = ep->srq ? dapl_verbs_srq(ep->srq) : NULL,
+            .send_cq = ep->request_cq->verbs,
+            .recv_cq = ep->receive_cq->verbs,
+            .srq = ep->srq ? ep->srq->verbs : NULL,
             .cap =
                 {
-                    .max_send_wr = ep->attr.max_request_dtos + DAPL_VERBS_SPARE_REQUESTS,
-                    .max_send_sge = ep->attr.max_request_iov,
-                    .max_recv_wr = ep->srq ? 0 : DAPL_MAX(ep->attr.max_recv_dtos, 1),
-                    .max_recv_sge = ep->srq ? 0 : ep->attr.max_recv_iov,
+                    .max_send_wr = ep->request_depth + DAPL_VERBS_SPARE_REQUESTS,
+                    .max_send_sge = ep->request_segments,
+                    .max_recv_wr = ep->srq ? 0 : DAPL_MAX(ep->receive_depth, 1),
+                    .max_recv_sge = ep->srq ? 0 : ep->receive_segments,
                     .max_inline_data = wanted,
                 },
         };
-        struct ibv_qp *qp = DAPL_TRY(NULL, ibv_create_qp, ep->pz->pd->verbs, &attr);
+        struct ibv_qp *qp = DAPL_TRY(NULL, ibv_create_qp, ep->pd->verbs, &attr);
         *max_inline = wanted;
         /* A device shows its limit on inline data only by refusing more. */
         if (qp || errno != EINVAL || wanted == 0)
@@ -36,9 +36,9 @@ static int modify(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
     return DAPL_TRY(ENOMEM, ibv_modify_qp, qp, attr, IBV_QP_STATE | mask);
 }
 
-static int initialise(const struct dapl_ep *ep, struct ibv_qp *qp)
+static int initialise(const struct dapl_ep_view *ep, struct ibv_qp *qp)
 {
-    const struct dapl_ia *ia = ep->object.ia;
+    const struct dapl_ia *ia = ep->ia;
     struct ibv_qp_attr attr = {
         .qp_state = IBV_QPS_INIT,
         .pkey_index = ia->device->pkey_index,
@@ -57,11 +57,12 @@ static int initialise(const struct dapl_ep *ep, struct ibv_qp *qp)
     return error;
 }
 
-DAT_RETURN dapl_tp_qp_create(struct dapl_ep *ep, struct dapl_qp **result)
+DAT_RETURN dapl_tp_qp_create(const struct dapl_ep_view *ep, struct dapl_qp **result)
 {
     struct dapl_qp *qp = dapl_calloc(1, sizeof(*qp));
     if (!qp)
         return DAPL_NO_MEMORY;
+    qp->ep = ep;
     qp->receive.num_sge = 1;
     qp->inline_send = qp->send =
         (struct ibv_send_wr){.num_sge = 1, .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED};
@@ -72,16 +73,16 @@ DAT_RETURN dapl_tp_qp_create(struct dapl_ep *ep, struct dapl_qp **result)
         *result = qp;
         return DAT_SUCCESS;
     }
-    const DAT_RETURN status = dapl_verbs_shortage(ep->object.ia, "a queue pair", DAT_RESOURCE_TEP);
+    const DAT_RETURN status = dapl_verbs_shortage(ep->ia, "a queue pair", DAT_RESOURCE_TEP);
     if (qp->verbs)
         ibv_destroy_qp(qp->verbs);
     free(qp);
     return status;
 }
 
-int dapl_verbs_connect(struct dapl_ep *ep, const struct dapl_verbs_path *path)
+int dapl_verbs_connect(const struct dapl_ep_view *ep, const struct dapl_verbs_path *path)
 {
-    const struct dapl_settings *settings = &ep->object.ia->settings;
+    const struct dapl_settings *settings = &ep->ia->settings;
     struct ibv_qp_attr attr = {
         .qp_state = IBV_QPS_RTR,
         .ah_attr = path->ah,
@@ -112,63 +113,74 @@ int dapl_verbs_connect(struct dapl_ep *ep, const struct dapl_verbs_path *path)
     return error;
 }
 
-void dapl_tp_qp_error(struct dapl_ep *ep)
+void dapl_tp_qp_error(struct dapl_qp *qp)
 {
-    const bool was_connected = ep->qp->verbs->state != IBV_QPS_INIT;
+    const bool was_connected = qp->verbs->state != IBV_QPS_INIT;
     const int error =
-        ibv_modify_qp(ep->qp->verbs, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
-    ep->qp->last_wqe_reached |= error || !was_connected;
+        ibv_modify_qp(qp->verbs, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
+    qp->stopped = true;
+    qp->last_wqe_reached |= error || !was_connected;
 }
 
-bool dapl_tp_qp_is_quiet(const struct dapl_ep *ep)
+bool dapl_tp_qp_is_quiet(const struct dapl_qp *qp)
 {
-    return !ep->srq || ep->qp->last_wqe_reached;
+    return !qp->ep->srq || qp->last_wqe_reached;
 }
 
-void dapl_tp_qp_destroy(struct dapl_ep *ep)
+void dapl_tp_qp_destroy(struct dapl_qp *qp)
 {
-    if (ep->srq)
-        dapl_verbs_cq_retire(ep->receive_evd->cq, ep->qp->verbs->qp_num);
+    if (qp->ep->srq)
+        dapl_verbs_cq_retire(qp->ep->receive_cq, qp->verbs->qp_num);
     /* On a removed device this fails, and the QP lives on with no EP. */
-    ep->qp->verbs->qp_context = NULL;
-    ibv_destroy_qp(ep->qp->verbs);
-    free(ep->qp);
+    qp->verbs->qp_context = NULL;
+    ibv_destroy_qp(qp->verbs);
+    free(qp);
 }
 
-DAT_RETURN dapl_tp_srq_create(struct dapl_srq *srq)
+DAT_RETURN dapl_tp_srq_create(struct dapl_pd *pd, struct dapl_srq *srq, struct dapl_lock *srq_lock,
+                              int depth, int max_segments, struct dapl_shared_queue **result)
 {
+    (void)srq_lock;
+    struct dapl_shared_queue *queue = dapl_calloc(1, sizeof(*queue));
+    if (!queue)
+        return DAPL_NO_MEMORY;
     struct ibv_srq_init_attr attr = {.srq_context = srq,
-                                     .attr = {.max_wr = srq->depth, .max_sge = srq->max_segments}};
-    srq->queue =
-        (struct dapl_shared_queue *)DAPL_TRY(NULL, ibv_create_srq, srq->pz->pd->verbs, &attr);
-    return srq->queue
-               ? DAT_SUCCESS
-               : dapl_verbs_shortage(srq->object.ia, "a shared receive queue", DAT_RESOURCE_SRQ);
+                                     .attr = {.max_wr = depth, .max_sge = max_segments}};
+    queue->ia = pd->ia;
+    queue->verbs = DAPL_TRY(NULL, ibv_create_srq, pd->verbs, &attr);
+    if (queue->verbs) {
+        *result = queue;
+        return DAT_SUCCESS;
+    }
+    const DAT_RETURN status =
+        dapl_verbs_shortage(pd->ia, "a shared receive queue", DAT_RESOURCE_SRQ);
+    free(queue);
+    return status;
 }
 
-void dapl_tp_srq_destroy(struct dapl_srq *srq)
+void dapl_tp_srq_destroy(struct dapl_shared_queue *queue)
 {
-    ibv_destroy_srq(dapl_verbs_srq(srq));
+    ibv_destroy_srq(queue->verbs);
+    free(queue);
 }
 
-DAT_RETURN dapl_tp_srq_resize(struct dapl_srq *srq, int depth)
+DAT_RETURN dapl_tp_srq_resize(struct dapl_shared_queue *queue, int depth)
 {
     struct ibv_srq_attr attr;
-    if (ibv_query_srq(dapl_verbs_srq(srq), &attr) == 0 && attr.max_wr >= (uint32_t)depth)
+    if (ibv_query_srq(queue->verbs, &attr) == 0 && attr.max_wr >= (uint32_t)depth)
         return DAT_SUCCESS;
-    if (!(srq->object.ia->device->attr.device_cap_flags & IBV_DEVICE_SRQ_RESIZE))
+    if (!(queue->ia->device->attr.device_cap_flags & IBV_DEVICE_SRQ_RESIZE))
         return DAPL_UNSUPPORTED;
     attr.max_wr = depth;
-    errno = DAPL_TRY(ENOMEM, ibv_modify_srq, dapl_verbs_srq(srq), &attr, IBV_SRQ_MAX_WR);
-    return errno ? dapl_verbs_shortage(srq->object.ia, "a larger shared receive queue",
-                                       DAT_RESOURCE_SRQ)
+    errno = DAPL_TRY(ENOMEM, ibv_modify_srq, queue->verbs, &attr, IBV_SRQ_MAX_WR);
+    return errno ? dapl_verbs_shortage(queue->ia, "a larger shared receive queue", DAT_RESOURCE_SRQ)
                  : DAT_SUCCESS;
 }
 
-DAT_RETURN dapl_tp_srq_arm(struct dapl_srq *srq, int low_watermark)
+DAT_RETURN dapl_tp_srq_arm(struct dapl_shared_queue *queue, int low_watermark)
 {
     struct ibv_srq_attr attr = {.srq_limit = low_watermark};
-    const int error = DAPL_TRY(ENOMEM, ibv_modify_srq, dapl_verbs_srq(srq), &attr, IBV_SRQ_LIMIT);
+    const int error = DAPL_TRY(ENOMEM, ibv_modify_srq, queue->verbs, &attr, IBV_SRQ_LIMIT);
     if (error == EOPNOTSUPP)
         return DAPL_UNSUPPORTED;
     return error ? DAPL_NO_DEVICE_RESOURCE : DAT_SUCCESS;

@@ -4,7 +4,7 @@
 
 #include <infiniband/verbs.h>
 
-#include "dapl/transport.h"
+#include "dapl/cm.h"
 
 /* Every datagram QP's. Without the top bit, it needs no privilege. */
 enum { DAPL_VERBS_QKEY = 0x0da91a61 };
@@ -28,6 +28,7 @@ struct dapl_device {
 };
 
 struct dapl_pd {
+    struct dapl_ia *ia;
     struct ibv_pd *verbs;
 };
 
@@ -43,7 +44,8 @@ struct dapl_qp {
     struct ibv_qp *verbs; /* in INIT until the CM connects it; a datagram QP is in RTS */
     uint32_t max_inline;
     bool cannot_read; /* the peer serves no reads or atomics, so one would never start */
-    bool last_wqe_reached;
+    bool stopped, last_wqe_reached;
+    const struct dapl_ep_view *ep;
 };
 
 /*
@@ -64,9 +66,9 @@ struct dapl_verbs_path {
 };
 
 /* INIT to RTR to RTS. Returns 0 or an errno value. */
-int dapl_verbs_connect(struct dapl_ep *ep, const struct dapl_verbs_path *path);
+int dapl_verbs_connect(const struct dapl_ep_view *ep, const struct dapl_verbs_path *path);
 
 /* For the report of a datagram EP. It may block on a neighbour look-up. NULL on failure. */
-struct dapl_ah *dapl_verbs_ah_create(const struct dapl_ep *ep, struct ibv_ah_attr *attr);
+struct dapl_ah *dapl_verbs_ah_create(const struct dapl_ep_view *ep, struct ibv_ah_attr *attr);
 
 #endif

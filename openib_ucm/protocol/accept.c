@@ -219,7 +219,7 @@ static bool join_and_reply(struct ucm_conn *conn)
 void ucm_accept_join_again(struct ucm_conn *conn)
 {
     if (!join_and_reply(conn))
-        ucm_conn_report(conn, (struct dapl_cm_report){.what = DAPL_ON_BROKEN,
+        ucm_conn_report(conn, (struct dapl_cm_report){.what = DAPL_CM_BROKEN,
                                                       .why = "the QP could not be connected"});
 }
 
@@ -263,7 +263,7 @@ static void establish_silently(struct ucm_conn *conn)
 void ucm_accept_establish(struct ucm_conn *conn)
 {
     establish_silently(conn);
-    ucm_conn_report(conn, (struct dapl_cm_report){.what = DAPL_ON_ESTABLISHED});
+    ucm_conn_report(conn, (struct dapl_cm_report){.what = DAPL_CM_ESTABLISHED});
 }
 
 void ucm_data_arrived(struct dapl_conn *core, uint64_t now)
@@ -293,7 +293,7 @@ void ucm_on_cancel(const struct ucm_arrival *arrival)
         }
     } else if (conn->state == UCM_HELD || conn->state == UCM_OFFERED ||
                conn->state == UCM_JOINING || conn->state == UCM_REPLIED) {
-        ucm_conn_fail(conn, DAPL_ON_REFUSED, "the requester gave up");
+        ucm_conn_fail(conn, DAPL_CM_REFUSED, "the requester gave up");
     } else {
         ucm_on_denial(conn);
     }

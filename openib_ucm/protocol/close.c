@@ -50,11 +50,11 @@ void ucm_release(struct dapl_conn *core, uint64_t now, bool broken)
     ucm_conn_retire(conn);
 }
 
-static enum dapl_ep_input meaning_of(enum ucm_reason reason)
+static enum dapl_cm_event meaning_of(enum ucm_reason reason)
 {
     if (reason == UCM_GRACEFUL)
-        return DAPL_ON_PEER_CLOSE;
-    return reason == UCM_ABRUPT ? DAPL_ON_PEER_ABORT : DAPL_ON_BROKEN;
+        return DAPL_CM_PEER_CLOSE;
+    return reason == UCM_ABRUPT ? DAPL_CM_PEER_ABORT : DAPL_CM_BROKEN;
 }
 
 /*
@@ -114,13 +114,13 @@ void ucm_on_drep(const struct ucm_arrival *arrival)
         return;
     }
     arrival->engine->saw_loss |= conn->retries > 0;
-    ucm_conn_fail(conn, DAPL_ON_CLOSED, "DREP");
+    ucm_conn_fail(conn, DAPL_CM_CLOSED, "DREP");
 }
 
 void ucm_on_denial(struct ucm_conn *conn)
 {
     if (conn->state == UCM_OPEN) {
         ucm_count(conn->engine, DCNT_IA_CM_ERR_RESET);
-        ucm_conn_fail(conn, DAPL_ON_BROKEN, "the peer has no such connection");
+        ucm_conn_fail(conn, DAPL_CM_BROKEN, "the peer has no such connection");
     }
 }

@@ -199,7 +199,7 @@ static void retry(struct ucm_conn *conn, unsigned limit, DAT_IA_COUNTERS counter
     conn->silent_retries = silent ? conn->silent_retries + 1 : 0;
     if (conn->silent_retries > limit) {
         ucm_count(engine, DCNT_IA_CM_ERR_TIMEOUT);
-        ucm_conn_fail(conn, DAPL_ON_UNREACHABLE, "the peer does not answer");
+        ucm_conn_fail(conn, DAPL_CM_UNREACHABLE, "the peer does not answer");
         return;
     }
     ucm_count(engine, counter);
@@ -235,7 +235,7 @@ void ucm_conn_report(struct ucm_conn *conn, struct dapl_cm_report report)
 }
 
 /* Ends it with no further word to the peer, and tells the core if the core is listening. */
-void ucm_conn_fail(struct ucm_conn *conn, enum dapl_ep_input what, const char *why)
+void ucm_conn_fail(struct ucm_conn *conn, enum dapl_cm_event what, const char *why)
 {
     const enum ucm_state state = conn->state;
     if (state == UCM_HELD || state == UCM_ENDING || state == UCM_TIME_WAIT) {

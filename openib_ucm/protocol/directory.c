@@ -94,7 +94,7 @@ static void give_up(struct ucm_engine *engine, struct ucm_listing *listing, bool
             continue;
         ucm_conn_enter(conn, UCM_OVER);
         ucm_conn_report(
-            conn, (struct dapl_cm_report){.what = refused ? DAPL_ON_REFUSED : DAPL_ON_UNREACHABLE,
+            conn, (struct dapl_cm_report){.what = refused ? DAPL_CM_REFUSED : DAPL_CM_UNREACHABLE,
                                           .no_listener = refused,
                                           .why = why});
     }

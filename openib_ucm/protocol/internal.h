@@ -115,7 +115,7 @@ void ucm_conn_send_until_answered(struct ucm_conn *conn);
 void ucm_conn_say(struct ucm_conn *conn, enum ucm_type type, enum ucm_reason reason);
 /* The connection may be freed by the time that these return. */
 void ucm_conn_report(struct ucm_conn *conn, struct dapl_cm_report report);
-void ucm_conn_fail(struct ucm_conn *conn, enum dapl_ep_input what, const char *why);
+void ucm_conn_fail(struct ucm_conn *conn, enum dapl_cm_event what, const char *why);
 struct ucm_qp ucm_conn_own_qp(struct ucm_conn *conn, const struct ucm_side *side);
 enum ucm_join ucm_conn_join(struct ucm_conn *conn, const struct ucm_qp *own);
 

@@ -272,7 +272,7 @@ void ucm_peer_lose(struct ucm_engine *engine, struct ucm_peer *peer)
         if (conn->state == UCM_REQUESTING && !conn->acknowledged)
             ucm_request_restart(conn);
         else
-            ucm_conn_fail(conn, expected ? DAPL_ON_PEER_ABORT : DAPL_ON_BROKEN, why);
+            ucm_conn_fail(conn, expected ? DAPL_CM_PEER_ABORT : DAPL_CM_BROKEN, why);
     }
 }
 

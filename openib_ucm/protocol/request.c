@@ -37,7 +37,7 @@ static bool request(struct ucm_conn *conn, struct ucm_peer *peer)
 void ucm_request_start(struct ucm_conn *conn, struct ucm_peer *peer)
 {
     if (!request(conn, peer))
-        ucm_conn_fail(conn, DAPL_ON_REFUSED, "out of memory");
+        ucm_conn_fail(conn, DAPL_CM_REFUSED, "out of memory");
 }
 
 struct dapl_conn *ucm_connect(struct ucm_engine *engine, uint64_t now, const struct in6_addr *host,
@@ -76,7 +76,7 @@ void ucm_request_restart(struct ucm_conn *conn)
     ucm_request_cancel(conn);
     ucm_conn_detach(conn);
     if (!ucm_directory_ask(conn))
-        ucm_conn_fail(conn, DAPL_ON_REFUSED, "out of memory");
+        ucm_conn_fail(conn, DAPL_CM_REFUSED, "out of memory");
 }
 
 /* The connection that an answer is for, if that one has asked and is still waiting. */
@@ -141,7 +141,7 @@ void ucm_on_rep(const struct ucm_arrival *arrival)
         return; /* the REP will come again */
     if (result == UCM_JOIN_FAILED) {
         ucm_request_cancel(conn);
-        ucm_conn_report(conn, (struct dapl_cm_report){.what = DAPL_ON_BROKEN,
+        ucm_conn_report(conn, (struct dapl_cm_report){.what = DAPL_CM_BROKEN,
                                                       .why = "the QP could not be connected"});
         return;
     }
@@ -149,7 +149,7 @@ void ucm_on_rep(const struct ucm_arrival *arrival)
     ucm_conn_enter(conn, conn->datagram ? UCM_OVER : UCM_OPEN);
     ucm_conn_say(conn, UCM_RTU, UCM_NO_REASON);
     ucm_count(conn->engine, conn->datagram ? DCNT_IA_CM_AH_RESOLVED : DCNT_IA_CM_ACTIVE_EST);
-    ucm_conn_report(conn, (struct dapl_cm_report){.what = DAPL_ON_ESTABLISHED,
+    ucm_conn_report(conn, (struct dapl_cm_report){.what = DAPL_CM_ESTABLISHED,
                                                   .data = {message->data, message->size}});
 }
 
@@ -170,7 +170,7 @@ void ucm_on_refusal(const struct ucm_arrival *arrival)
     } else if (conn) {
         const bool by_consumer = message->reason == UCM_BY_CONSUMER;
         ucm_conn_report(
-            conn, (struct dapl_cm_report){.what = by_consumer ? DAPL_ON_REJECTED : DAPL_ON_REFUSED,
+            conn, (struct dapl_cm_report){.what = by_consumer ? DAPL_CM_REJECTED : DAPL_CM_REFUSED,
                                           .data = {message->data, by_consumer ? message->size : 0},
                                           .no_listener = message->reason == UCM_NO_LISTENER,
                                           .why = ucm_reason_name(message->reason)});

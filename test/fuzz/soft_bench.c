@@ -12,21 +12,23 @@ enum { OPEN, READ_ONLY, FOREIGN, FREED, WINDOW, KEYS, REGIONS = WINDOW };
 
 static struct {
     struct dapl_ia ia;
-    struct dapl_pz pz, other_pz;
-    struct dapl_evd evd;
-    struct dapl_ep ep;
-    struct dapl_dto requests[DEPTH], receives[DEPTH];
-    struct dapl_lmr lmrs[REGIONS];
-    struct dapl_rmr window;
+    struct dapl_pd *pd, *other_pd;
+    struct dapl_cq *cq;
+    struct dapl_lock cq_lock, ep_lock;
+    struct dapl_ep_view ep;
+    struct dapl_queue requests, receives;
+    struct dapl_dto request_slots[DEPTH], receive_slots[DEPTH];
+    struct dapl_region lmrs[REGIONS];
+    struct dapl_mw *window;
     uint8_t *memory[KEYS];
     uint32_t keys[KEYS];
     uint8_t at_free[REGION_SIZE];
     bool has_failed[2];
 } bench;
 
-void dapl_ep_signal(struct dapl_ep *ep, enum dapl_ep_signal signal)
+void dapl_ep_signal(const struct dapl_ep_view *view, enum dapl_ep_signal signal)
 {
-    ep->signals |= signal;
+    REQUIRE(view == &bench.ep && signal);
 }
 
 void soft_conn_hear(struct soft_conn *conn, unsigned news)
@@ -44,7 +46,7 @@ enum dapl_yield dapl_dto_complete(struct dapl_dto *dto, const struct dapl_outcom
 {
     (void)event;
     const bool is_receive = dto->op == DAPL_OP_RECEIVE;
-    struct dapl_queue *queue = is_receive ? &bench.ep.receives : &bench.ep.requests;
+    struct dapl_queue *queue = is_receive ? &bench.receives : &bench.requests;
     REQUIRE(dto->end == ++queue->head && dto->end <= queue->tail);
     REQUIRE(outcome->status || !bench.has_failed[is_receive]);
     REQUIRE(outcome->status || !is_receive || outcome->arrival == DAPL_ARRIVED_IMMEDIATE ||
@@ -107,11 +109,8 @@ static struct dapl_dto *stage(struct dapl_queue *queue, enum dapl_op op, uint32_
     if (queue->tail - queue->head == DEPTH)
         return NULL;
     struct dapl_dto *dto = &queue->slots[queue->tail++ % DEPTH];
-    *dto = (struct dapl_dto){.ep = &bench.ep,
-                             .end = queue->tail,
-                             .length = length,
-                             .op = op,
-                             .flags = DAPL_DTO_EXTENDED};
+    *dto = (struct dapl_dto){
+        .queue = queue, .end = queue->tail, .length = length, .op = op, .flags = DAPL_DTO_EXTENDED};
     return dto;
 }
 
@@ -127,22 +126,22 @@ static void post(struct script *script, enum dapl_op op)
     for (int i = 0; i < request.segment_count; i++)
         length += (segments[i] = script_segment(script)).segment_length;
     const bool is_receive = op == DAPL_OP_RECEIVE;
-    struct dapl_dto *dto = stage(is_receive ? &bench.ep.receives : &bench.ep.requests, op, length);
+    struct dapl_dto *dto = stage(is_receive ? &bench.receives : &bench.requests, op, length);
     if (dto)
-        (is_receive ? dapl_tp_post_receive : dapl_tp_post_request)(&bench.ep, dto, &request);
+        (is_receive ? dapl_tp_post_receive : dapl_tp_post_request)(bench.ep.qp, dto, &request);
 }
 
 static void bind_window(void)
 {
-    struct dapl_binding binding = {.lmr = &bench.lmrs[OPEN],
+    const struct dapl_bind bind = {.mw = bench.window,
+                                   .scope = DAT_RMR_SCOPE_EP,
+                                   .mr = bench.lmrs[OPEN].mr,
                                    .range = {(uintptr_t)bench.memory[OPEN], REGION_SIZE / 2, 0},
                                    .privileges = DAPL_REMOTE_PRIVILEGES};
-    struct dapl_dto *dto = stage(&bench.ep.requests, DAPL_OP_BIND, 0);
+    struct dapl_dto *dto = stage(&bench.requests, DAPL_OP_BIND, 0);
     if (!dto)
         return;
-    dto->rmr = &bench.window;
-    dapl_tp_post_bind(&bench.ep, dto, &binding, 0);
-    bench.keys[WINDOW] = binding.key;
+    dapl_tp_post_bind(bench.ep.qp, dto, &bind, &bench.keys[WINDOW]);
 }
 
 static void free_region(void)
@@ -157,7 +156,7 @@ static void free_region(void)
 static void poll_cq(int times)
 {
     for (DAT_EVENT event; times > 0;)
-        times -= dapl_tp_cq_poll(&bench.evd, &event) == DAPL_YIELD_NOTHING;
+        times -= dapl_tp_cq_poll(bench.cq, &event) == DAPL_YIELD_NOTHING;
 }
 
 static void make_regions(void)
@@ -166,9 +165,8 @@ static void make_regions(void)
         bench.memory[i] = malloc(REGION_SIZE);
         REQUIRE(bench.memory[i]);
         memset(bench.memory[i], FILLER, REGION_SIZE);
-        bench.lmrs[i] = (struct dapl_lmr){
-            .object.ia = &bench.ia,
-            .pz = i == FOREIGN ? &bench.other_pz : &bench.pz,
+        bench.lmrs[i] = (struct dapl_region){
+            .pd = i == FOREIGN ? bench.other_pd : bench.pd,
             .address = (uintptr_t)bench.memory[i],
             .length = REGION_SIZE,
             .privileges = i == READ_ONLY ? DAT_MEM_PRIV_REMOTE_READ_FLAG
@@ -177,9 +175,7 @@ static void make_regions(void)
         bench.keys[i] = bench.lmrs[i].local_key;
     }
     bench.memory[WINDOW] = bench.memory[OPEN];
-    bench.window =
-        (struct dapl_rmr){.object.ia = &bench.ia, .pz = &bench.pz, .scope = DAT_RMR_SCOPE_EP};
-    REQUIRE(dapl_tp_mw_create(&bench.window) == DAT_SUCCESS);
+    REQUIRE(dapl_tp_mw_create(bench.pd, DAT_RMR_SCOPE_EP, &bench.window) == DAT_SUCCESS);
 }
 
 static void set_up(void)
@@ -187,18 +183,23 @@ static void set_up(void)
     if (!bench.ia.device) {
         REQUIRE(dapl_loop_init(&bench.ia.loop, &bench.ia.mutex) == 0);
         REQUIRE(soft_device_open(&bench.ia) == DAT_SUCCESS);
-        bench.evd.object.ia = &bench.ia;
-        REQUIRE(dapl_tp_cq_create(&bench.evd, 0) == DAT_SUCCESS);
+        REQUIRE(dapl_tp_pd_create(&bench.ia, &bench.pd) == DAT_SUCCESS);
+        REQUIRE(dapl_tp_pd_create(&bench.ia, &bench.other_pd) == DAT_SUCCESS);
+        REQUIRE(dapl_tp_cq_create(&bench.ia, NULL, &bench.cq_lock, 0, &bench.cq) == DAT_SUCCESS);
     }
     make_regions();
     bench.has_failed[0] = bench.has_failed[1] = false;
-    bench.ep = (struct dapl_ep){.object.ia = &bench.ia,
-                                .requests = {.slots = bench.requests, .mask = DEPTH - 1},
-                                .receives = {.slots = bench.receives, .mask = DEPTH - 1},
-                                .attr = {.max_request_iov = SEGMENTS, .max_recv_iov = SEGMENTS},
-                                .pz = &bench.pz,
-                                .request_evd = &bench.evd,
-                                .receive_evd = &bench.evd};
+    bench.requests = (struct dapl_queue){.slots = bench.request_slots, .mask = DEPTH - 1};
+    bench.receives = (struct dapl_queue){.slots = bench.receive_slots, .mask = DEPTH - 1};
+    bench.ep = (struct dapl_ep_view){.ia = &bench.ia,
+                                     .lock = &bench.ep_lock,
+                                     .pd = bench.pd,
+                                     .request_cq = bench.cq,
+                                     .receive_cq = bench.cq,
+                                     .requests = &bench.requests,
+                                     .receives = &bench.receives,
+                                     .request_segments = SEGMENTS,
+                                     .receive_segments = SEGMENTS};
     REQUIRE(dapl_tp_qp_create(&bench.ep, &bench.ep.qp) == DAT_SUCCESS);
 }
 
@@ -210,11 +211,11 @@ static bool is_untouched(const uint8_t *memory)
 static void tear_down(void)
 {
     poll_cq(1);
-    dapl_tp_qp_destroy(&bench.ep);
+    dapl_tp_qp_destroy(bench.ep.qp);
     free_region();
     REQUIRE(is_untouched(bench.memory[READ_ONLY]) && is_untouched(bench.memory[FOREIGN]));
     REQUIRE(memcmp(bench.at_free, bench.memory[FREED], REGION_SIZE) == 0);
-    dapl_tp_mw_destroy(&bench.window);
+    dapl_tp_mw_destroy(bench.pd, bench.window);
     for (int i = 0; i < REGIONS; i++) {
         if (bench.lmrs[i].mr)
             dapl_tp_mr_destroy(&bench.lmrs[i]);
@@ -232,7 +233,7 @@ static void consumer_move(struct script *script, uint8_t move)
     else if (move == 9)
         free_region();
     else if (move == 10)
-        dapl_tp_cq_arm(&bench.evd, false);
+        dapl_tp_cq_arm(bench.cq, false);
     else if (move == 11)
         device->tick.expired(&device->tick);
     else if (move == 12)
@@ -269,7 +270,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     shutdown(fds[1], SHUT_WR);
     soft_qp_attend(bench.ep.qp, EPOLLIN | EPOLLRDHUP);
-    dapl_tp_qp_error(&bench.ep);
+    dapl_tp_qp_error(bench.ep.qp);
     tear_down();
     link->ops->part(link);
     link->ops->destroy(link);

@@ -200,7 +200,7 @@ struct sim_side *sim_connect(struct sim_node *node, const struct sim_node *host,
         dapl_list_remove(&side->node_link);
         return side;
     }
-    side->conn->ep = (struct dapl_ep *)side;
+    side->conn->ep = (const struct dapl_ep_view *)side;
     feed(side, DAPL_ON_CONNECT);
     if (timeout != DAPL_NEVER)
         sim_later(node, timeout, time_out, side, side->timer_serial);
@@ -259,7 +259,7 @@ void sim_accept(struct sim_side *side)
 {
     if (!decide(side))
         return;
-    side->conn->ep = (struct dapl_ep *)side;
+    side->conn->ep = (const struct dapl_ep_view *)side;
     feed(side, DAPL_ON_ACCEPT);
     enter_call(side);
     const bool accepted = ucm_accept(side->conn, side->node->world->now,
@@ -354,14 +354,14 @@ static void check_ending(struct sim_side *side, const struct dapl_cm_report *rep
     sim_check(world, origin->provoked || displaced || early || world->disturbed,
               "side %u ends for no reason: %s", side->number, report->why);
 
-    if (report->what == DAPL_ON_REJECTED) {
+    if (report->what == DAPL_CM_REJECTED) {
         const struct sim_side *other = side->acceptors;
         while (other && !(other->rejected && is_data_of(other, report->data)))
             other = other->next_one;
         sim_check(world, other, "side %u is rejected by no consumer", side->number);
     }
-    const bool says_stopped = report->what == DAPL_ON_CLOSED ||
-                              report->what == DAPL_ON_PEER_ABORT || report->what == DAPL_ON_BROKEN;
+    const bool says_stopped = report->what == DAPL_CM_CLOSED ||
+                              report->what == DAPL_CM_PEER_ABORT || report->what == DAPL_CM_BROKEN;
     sim_check(world, !says_stopped || !side->established || side->partner->released,
               "side %u hears that its partner has stopped, which is false: %s", side->number,
               report->why);
@@ -373,12 +373,12 @@ static void report(struct dapl_conn *conn, struct dapl_cm_report *report, struct
     struct sim_side *side = side_of(conn);
     sim_check(world, side && !side->released, "a report comes before accept or after release");
     sim_check(world, !world->in_call, "side %u gets a report from within a call", side->number);
-    if (!world->forged && report->what == DAPL_ON_ESTABLISHED)
+    if (!world->forged && report->what == DAPL_CM_ESTABLISHED)
         check_established(side, report, remote);
     else if (!world->forged)
         check_ending(side, report);
 
-    feed(side, report->what);
+    feed(side, dapl_ep_input_of(report->what));
     if (side->datagram)
         feed(side, DAPL_ON_ABRUPT_CLOSE);
 }

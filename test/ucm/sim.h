@@ -6,6 +6,7 @@
 #ifndef TEST_UCM_SIM_H
 #define TEST_UCM_SIM_H
 
+#include "dapl/ep/table.h"
 #include "openib_ucm/protocol/engine.h"
 
 struct sim_world;

@@ -69,18 +69,18 @@ START_TEST(only_a_marked_reject_is_the_consumers)
         enum rdma_cm_event_type type;
         int status;
         bool is_iwarp, marked;
-        enum dapl_ep_input what;
+        enum dapl_cm_event what;
         bool no_listener;
     } cases[] = {
-        {RDMA_CM_EVENT_REJECTED, 28, false, true, DAPL_ON_REJECTED, false},
-        {RDMA_CM_EVENT_REJECTED, 28, false, false, DAPL_ON_REFUSED, false},
-        {RDMA_CM_EVENT_REJECTED, 8, false, false, DAPL_ON_REFUSED, true},
-        {RDMA_CM_EVENT_REJECTED, 10, false, true, DAPL_ON_REFUSED, false},
-        {RDMA_CM_EVENT_REJECTED, -ECONNREFUSED, true, true, DAPL_ON_REJECTED, false},
-        {RDMA_CM_EVENT_REJECTED, -ECONNREFUSED, true, false, DAPL_ON_REFUSED, true},
-        {RDMA_CM_EVENT_REJECTED, -ECONNRESET, true, false, DAPL_ON_REFUSED, false},
-        {RDMA_CM_EVENT_UNREACHABLE, -ETIMEDOUT, false, false, DAPL_ON_UNREACHABLE, false},
-        {RDMA_CM_EVENT_CONNECT_ERROR, -EINVAL, false, false, DAPL_ON_REFUSED, false},
+        {RDMA_CM_EVENT_REJECTED, 28, false, true, DAPL_CM_REJECTED, false},
+        {RDMA_CM_EVENT_REJECTED, 28, false, false, DAPL_CM_REFUSED, false},
+        {RDMA_CM_EVENT_REJECTED, 8, false, false, DAPL_CM_REFUSED, true},
+        {RDMA_CM_EVENT_REJECTED, 10, false, true, DAPL_CM_REFUSED, false},
+        {RDMA_CM_EVENT_REJECTED, -ECONNREFUSED, true, true, DAPL_CM_REJECTED, false},
+        {RDMA_CM_EVENT_REJECTED, -ECONNREFUSED, true, false, DAPL_CM_REFUSED, true},
+        {RDMA_CM_EVENT_REJECTED, -ECONNRESET, true, false, DAPL_CM_REFUSED, false},
+        {RDMA_CM_EVENT_UNREACHABLE, -ETIMEDOUT, false, false, DAPL_CM_UNREACHABLE, false},
+        {RDMA_CM_EVENT_CONNECT_ERROR, -EINVAL, false, false, DAPL_CM_REFUSED, false},
     };
     for (size_t i = 0; i < DAPL_COUNT_OF(cases); i++) {
         const struct cma_event event = {.type = cases[i].type,
@@ -90,7 +90,7 @@ START_TEST(only_a_marked_reject_is_the_consumers)
         const struct dapl_cm_report report = cma_explain_refusal(&event, cases[i].is_iwarp);
         ck_assert_msg(report.what == cases[i].what && report.no_listener == cases[i].no_listener,
                       "case %zu", i);
-        ck_assert_int_eq(report.data.size, report.what == DAPL_ON_REJECTED ? 2 : 0);
+        ck_assert_int_eq(report.data.size, report.what == DAPL_CM_REJECTED ? 2 : 0);
         ck_assert(!report.data.size || report.data.bytes == &event.data[4]);
     }
 }
@@ -103,7 +103,7 @@ START_TEST(only_a_whole_reject_of_our_version_asks_for_a_smaller_mtu)
         .type = RDMA_CM_EVENT_REJECTED, .status = 28, .data_size = sizeof(data)};
     memcpy(whole.data, &data, sizeof(data));
     ck_assert_int_eq(cma_mtu_wanted(&whole), IBV_MTU_1024);
-    ck_assert_int_eq(cma_explain_refusal(&whole, false).what, DAPL_ON_REFUSED);
+    ck_assert_int_eq(cma_explain_refusal(&whole, false).what, DAPL_CM_REFUSED);
     for (size_t i = 0; i < sizeof(data); i++) {
         struct cma_event spoiled = whole;
         spoiled.data[i] ^= 0x40;

@@ -27,7 +27,7 @@ void script_complete(struct dapl_dto *dto, DAT_DTO_COMPLETION_STATUS status)
     dapl_unlock(&evd->object.lock);
 }
 
-void script_report(struct dapl_ep *ep, enum dapl_ep_input what)
+void script_report(struct dapl_ep *ep, enum dapl_cm_event what)
 {
     dapl_ia_lock(ep->object.ia);
     if (script.conn.ep)
@@ -46,7 +46,7 @@ DAT_RETURN dapl_cm_open(struct dapl_ia *ia, const char *where, int port)
     return DAT_SUCCESS;
 }
 
-DAT_RETURN dapl_cm_connect(struct dapl_ep *ep, const union dapl_address *host,
+DAT_RETURN dapl_cm_connect(const struct dapl_ep_view *ep, const union dapl_address *host,
                            DAT_CONN_QUAL qualifier, struct dapl_private_data data,
                            struct dapl_conn **conn)
 {
@@ -66,24 +66,24 @@ void dapl_cm_release(struct dapl_conn *conn, bool broken)
     script.releases++;
 }
 
-DAT_RETURN dapl_tp_cq_create(struct dapl_evd *evd, uint64_t depth)
+DAT_RETURN dapl_tp_cq_create(struct dapl_ia *ia, struct dapl_evd *evd, struct dapl_lock *evd_lock,
+                             uint64_t depth, struct dapl_cq **cq)
 {
-    evd->cq = calloc(1, sizeof(*evd->cq));
-    if (!evd->cq)
+    *cq = calloc(1, sizeof(**cq));
+    if (!*cq)
         return DAPL_NO_MEMORY;
-    evd->cq->fd = eventfd(0, EFD_NONBLOCK);
+    (*cq)->fd = eventfd(0, EFD_NONBLOCK);
     return DAT_SUCCESS;
 }
 
-void dapl_tp_cq_destroy(struct dapl_evd *evd)
+void dapl_tp_cq_destroy(struct dapl_cq *cq)
 {
-    close(evd->cq->fd);
-    free(evd->cq);
+    close(cq->fd);
+    free(cq);
 }
 
-enum dapl_yield dapl_tp_cq_poll(struct dapl_evd *evd, DAT_EVENT *event)
+enum dapl_yield dapl_tp_cq_poll(struct dapl_cq *cq, DAT_EVENT *event)
 {
-    struct dapl_cq *cq = evd->cq;
     enum dapl_yield yield = DAPL_YIELD_NOTHING;
     for (; yield == DAPL_YIELD_NOTHING && cq->first < cq->count; cq->first++)
         yield = dapl_dto_complete(cq->entries[cq->first].dto,
@@ -92,36 +92,36 @@ enum dapl_yield dapl_tp_cq_poll(struct dapl_evd *evd, DAT_EVENT *event)
     return yield;
 }
 
-int dapl_tp_cq_fd(const struct dapl_evd *evd)
+int dapl_tp_cq_fd(const struct dapl_cq *cq)
 {
-    return evd->cq->fd;
+    return cq->fd;
 }
 
-void dapl_tp_cq_acknowledge(struct dapl_evd *evd)
+void dapl_tp_cq_acknowledge(struct dapl_cq *cq)
 {
     eventfd_t ignored;
-    eventfd_read(evd->cq->fd, &ignored);
+    eventfd_read(cq->fd, &ignored);
 }
 
-DAT_RETURN dapl_tp_qp_create(struct dapl_ep *ep, struct dapl_qp **qp)
+DAT_RETURN dapl_tp_qp_create(const struct dapl_ep_view *ep, struct dapl_qp **qp)
 {
     *qp = (struct dapl_qp *)&script;
     return DAT_SUCCESS;
 }
 
-void dapl_tp_qp_error(struct dapl_ep *ep)
+void dapl_tp_qp_error(struct dapl_qp *qp)
 {
     script.errors++;
 }
 
-int dapl_tp_post_request(struct dapl_ep *ep, struct dapl_dto *dto,
+int dapl_tp_post_request(struct dapl_qp *qp, struct dapl_dto *dto,
                          const struct dapl_request *request)
 {
     script.requests[script.request_count++] = dto;
     return 0;
 }
 
-int dapl_tp_post_receive(struct dapl_ep *ep, struct dapl_dto *dto,
+int dapl_tp_post_receive(struct dapl_qp *qp, struct dapl_dto *dto,
                          const struct dapl_request *request)
 {
     script.receives[script.receive_count++] = dto;
@@ -131,28 +131,31 @@ int dapl_tp_post_receive(struct dapl_ep *ep, struct dapl_dto *dto,
 /* The rest of the interface, which these tests have no use for. */
 /* clang-format off */
 void dapl_cm_close(struct dapl_ia *ia) {}
-DAT_RETURN dapl_cm_listen(struct dapl_sp *sp) { return DAPL_UNSUPPORTED; }
-void dapl_cm_unlisten(struct dapl_sp *sp) {}
+DAT_RETURN dapl_cm_listen(struct dapl_sp_view *sp) { return DAPL_UNSUPPORTED; }
+void dapl_cm_unlisten(struct dapl_sp_view *sp) {}
 bool dapl_cm_accept(struct dapl_conn *conn, struct dapl_private_data data) { return false; }
 void dapl_cm_reject(struct dapl_conn *conn, struct dapl_private_data data) {}
 void dapl_cm_established(struct dapl_conn *conn) {}
-DAT_RETURN dapl_tp_pd_create(struct dapl_pz *pz) { return DAT_SUCCESS; }
-void dapl_tp_pd_destroy(struct dapl_pz *pz) {}
-DAT_RETURN dapl_tp_mr_create(struct dapl_lmr *lmr) { return DAPL_UNSUPPORTED; }
-void dapl_tp_mr_destroy(struct dapl_lmr *lmr) {}
-DAT_RETURN dapl_tp_mw_create(struct dapl_rmr *rmr) { return DAPL_UNSUPPORTED; }
-void dapl_tp_mw_destroy(struct dapl_rmr *rmr) {}
-void dapl_tp_cq_reserve(struct dapl_evd *evd, uint64_t depth) {}
-void dapl_tp_cq_arm(struct dapl_evd *evd, bool solicited_only) {}
-bool dapl_tp_qp_is_quiet(const struct dapl_ep *ep) { return true; }
-void dapl_tp_qp_destroy(struct dapl_ep *ep) {}
-int dapl_tp_post_bind(struct dapl_ep *ep, struct dapl_dto *dto, struct dapl_binding *binding,
-                      DAT_COMPLETION_FLAGS flags) { return EOPNOTSUPP; }
-DAT_RETURN dapl_tp_srq_create(struct dapl_srq *srq) { return DAPL_UNSUPPORTED; }
-void dapl_tp_srq_destroy(struct dapl_srq *srq) {}
-DAT_RETURN dapl_tp_srq_resize(struct dapl_srq *srq, int depth) { return DAPL_UNSUPPORTED; }
-DAT_RETURN dapl_tp_srq_arm(struct dapl_srq *srq, int low_watermark) { return DAPL_UNSUPPORTED; }
-int dapl_tp_srq_post(struct dapl_srq *srq, struct dapl_dto *dto,
+DAT_RETURN dapl_tp_pd_create(struct dapl_ia *ia, struct dapl_pd **pd) { return DAT_SUCCESS; }
+void dapl_tp_pd_destroy(struct dapl_pd *pd) {}
+DAT_RETURN dapl_tp_mr_create(struct dapl_region *region) { return DAPL_UNSUPPORTED; }
+DAT_RETURN dapl_tp_mr_destroy(const struct dapl_region *region) { return DAT_SUCCESS; }
+DAT_RETURN dapl_tp_mw_create(struct dapl_pd *pd, DAT_RMR_SCOPE scope,
+                             struct dapl_mw **mw) { return DAPL_UNSUPPORTED; }
+void dapl_tp_mw_destroy(struct dapl_pd *pd, struct dapl_mw *mw) {}
+void dapl_tp_cq_reserve(struct dapl_cq *cq, uint64_t depth) {}
+void dapl_tp_cq_arm(struct dapl_cq *cq, bool solicited_only) {}
+bool dapl_tp_qp_is_quiet(const struct dapl_qp *qp) { return true; }
+void dapl_tp_qp_destroy(struct dapl_qp *qp) {}
+int dapl_tp_post_bind(struct dapl_qp *qp, struct dapl_dto *dto, const struct dapl_bind *bind,
+                      DAT_RMR_CONTEXT *key) { return EOPNOTSUPP; }
+DAT_RETURN dapl_tp_srq_create(struct dapl_pd *pd, struct dapl_srq *srq, struct dapl_lock *srq_lock,
+                              int depth, int max_segments,
+                              struct dapl_shared_queue **queue) { return DAPL_UNSUPPORTED; }
+void dapl_tp_srq_destroy(struct dapl_shared_queue *queue) {}
+DAT_RETURN dapl_tp_srq_resize(struct dapl_shared_queue *queue, int depth) { return DAPL_UNSUPPORTED; }
+DAT_RETURN dapl_tp_srq_arm(struct dapl_shared_queue *queue, int low_watermark) { return DAPL_UNSUPPORTED; }
+int dapl_tp_srq_post(struct dapl_shared_queue *queue, struct dapl_dto *dto,
                      const struct dapl_request *request) { return EOPNOTSUPP; }
 void dapl_tp_ah_free(struct dapl_ah *ah) {}
 /* clang-format on */

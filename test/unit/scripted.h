@@ -6,7 +6,7 @@
 #ifndef TEST_UNIT_SCRIPTED_H
 #define TEST_UNIT_SCRIPTED_H
 
-#include "dapl/transport.h"
+#include "dapl/ep/ep.h"
 
 enum { SCRIPT_MAX = 64 };
 
@@ -19,6 +19,6 @@ extern struct script {
 
 /* The device reports on an operation; the connection manager reports on the connection. */
 void script_complete(struct dapl_dto *dto, DAT_DTO_COMPLETION_STATUS status);
-void script_report(struct dapl_ep *ep, enum dapl_ep_input what);
+void script_report(struct dapl_ep *ep, enum dapl_cm_event what);
 
 #endif

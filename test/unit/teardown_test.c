@@ -46,7 +46,7 @@ static void connect_ep(void)
                      &(DAT_EP_ATTR){.max_recv_dtos = DEPTH, .max_request_dtos = DEPTH}, &ep));
     struct sockaddr peer = {.sa_family = AF_INET};
     OK(dat_ep_connect(ep, &peer, 1, DAT_TIMEOUT_INFINITE, 0, NULL, DAT_QOS_BEST_EFFORT, 0));
-    script_report(ep, DAPL_ON_ESTABLISHED);
+    script_report(ep, DAPL_CM_ESTABLISHED);
     ck_assert_int_eq(next(connection).event_number, DAT_CONNECTION_EVENT_ESTABLISHED);
 }
 
@@ -86,10 +86,10 @@ static void complete_in_order(enum order order, DAT_DTO_COMPLETION_STATUS status
     post_receive(2);
     script_complete(script.receives[0], status);
     if (order == CLOSED_THEN_POLLED)
-        script_report(ep, DAPL_ON_PEER_CLOSE);
+        script_report(ep, DAPL_CM_PEER_CLOSE);
     expect_completion(1, status);
     if (order == POLLED_THEN_CLOSED)
-        script_report(ep, DAPL_ON_PEER_CLOSE);
+        script_report(ep, DAPL_CM_PEER_CLOSE);
     expect_completion(2, DAT_DTO_ERR_FLUSHED);
 }
 
@@ -120,7 +120,7 @@ START_TEST(a_graceful_close_waits_for_a_suppressed_request_with_no_polling)
     script_complete(script.requests[1], DAT_DTO_SUCCESS);
     while (script.disconnects == 0)
         sched_yield();
-    script_report(ep, DAPL_ON_CLOSED);
+    script_report(ep, DAPL_CM_CLOSED);
     expect_end(DAT_CONNECTION_EVENT_DISCONNECTED);
     expect_nothing_more();
 }
@@ -132,7 +132,7 @@ START_TEST(a_suppressed_request_that_succeeded_is_not_reported_as_flushed)
     post_send(1, DAT_COMPLETION_SUPPRESS_FLAG);
     post_send(2, DAT_COMPLETION_SUPPRESS_FLAG);
     script_complete(script.requests[1], DAT_DTO_ERR_FLUSHED);
-    script_report(ep, DAPL_ON_PEER_CLOSE);
+    script_report(ep, DAPL_CM_PEER_CLOSE);
     expect_end(DAT_CONNECTION_EVENT_DISCONNECTED);
     expect_completion(2, DAT_DTO_ERR_FLUSHED);
     expect_nothing_more();
@@ -163,7 +163,7 @@ START_TEST(a_close_that_is_never_answered_ends_at_its_timeout)
 }
 END_TEST
 
-static void overtake_a_send(enum dapl_ep_input report, const char *wait_ms)
+static void overtake_a_send(enum dapl_cm_event report, const char *wait_ms)
 {
     setenv("DAPL_LAST_ACK_WAIT_MS", wait_ms, 1);
     setenv("DAPL_CLOSE_TIMEOUT_MS", "600000", 1);
@@ -174,21 +174,21 @@ static void overtake_a_send(enum dapl_ep_input report, const char *wait_ms)
 }
 
 static const struct {
-    enum dapl_ep_input report;
+    enum dapl_cm_event report;
     DAT_DTO_COMPLETION_STATUS status;
     DAT_EVENT_NUMBER cause;
 } late_completions[] = {
-    {DAPL_ON_PEER_CLOSE, DAT_DTO_SUCCESS, DAT_CONNECTION_EVENT_DISCONNECTED},
-    {DAPL_ON_PEER_ABORT, DAT_DTO_SUCCESS, DAT_CONNECTION_EVENT_DISCONNECTED},
-    {DAPL_ON_BROKEN, DAT_DTO_SUCCESS, DAT_CONNECTION_EVENT_BROKEN},
-    {DAPL_ON_PEER_CLOSE, DAT_DTO_ERR_REMOTE_ACCESS, DAT_CONNECTION_EVENT_BROKEN},
-    {DAPL_ON_PEER_ABORT, DAT_DTO_ERR_TRANSPORT, DAT_CONNECTION_EVENT_DISCONNECTED},
+    {DAPL_CM_PEER_CLOSE, DAT_DTO_SUCCESS, DAT_CONNECTION_EVENT_DISCONNECTED},
+    {DAPL_CM_PEER_ABORT, DAT_DTO_SUCCESS, DAT_CONNECTION_EVENT_DISCONNECTED},
+    {DAPL_CM_BROKEN, DAT_DTO_SUCCESS, DAT_CONNECTION_EVENT_BROKEN},
+    {DAPL_CM_PEER_CLOSE, DAT_DTO_ERR_REMOTE_ACCESS, DAT_CONNECTION_EVENT_BROKEN},
+    {DAPL_CM_PEER_ABORT, DAT_DTO_ERR_TRANSPORT, DAT_CONNECTION_EVENT_DISCONNECTED},
 };
 
 START_TEST(the_peers_end_waits_for_a_completion_that_it_overtook)
 {
     overtake_a_send(late_completions[_i].report, "600000");
-    script_report(ep, DAPL_ON_BROKEN); /* the first cause still wins */
+    script_report(ep, DAPL_CM_BROKEN); /* the first cause still wins */
     ck_assert_int_eq(script.errors, 0);
     script_complete(script.requests[0], late_completions[_i].status);
     expect_end(late_completions[_i].cause);
@@ -199,7 +199,7 @@ END_TEST
 
 START_TEST(a_request_that_is_never_acknowledged_does_not_keep_it_waiting)
 {
-    overtake_a_send(DAPL_ON_PEER_CLOSE, "50");
+    overtake_a_send(DAPL_CM_PEER_CLOSE, "50");
     if (_i)
         OK(dat_ep_disconnect(ep, DAT_CLOSE_GRACEFUL_FLAG));
     expect_end(DAT_CONNECTION_EVENT_DISCONNECTED);
@@ -210,7 +210,7 @@ END_TEST
 
 START_TEST(an_abrupt_close_does_not_wait_with_it)
 {
-    overtake_a_send(DAPL_ON_PEER_CLOSE, "600000");
+    overtake_a_send(DAPL_CM_PEER_CLOSE, "600000");
     OK(dat_ep_disconnect(ep, DAT_CLOSE_ABRUPT_FLAG));
     expect_end(DAT_CONNECTION_EVENT_DISCONNECTED);
     expect_completion(1, DAT_DTO_ERR_FLUSHED);
@@ -223,8 +223,8 @@ START_TEST(a_probe_takes_no_slot_of_the_consumers_and_its_failure_breaks)
     connect_ep();
     struct dapl_ia *owner = ((struct dapl_object *)ep)->ia;
     dapl_ia_lock(owner);
-    dapl_ep_probe(ep);
-    dapl_ep_probe(ep);
+    dapl_conn_probe(&script.conn);
+    dapl_conn_probe(&script.conn);
     dapl_ia_unlock(owner);
     ck_assert_int_eq(script.request_count, 1);
     for (int i = 0; i < DEPTH; i++)
