@@ -106,6 +106,24 @@ bool dapl_tp_qp_is_quiet(const struct dapl_qp *qp);
  */
 void dapl_tp_qp_destroy(struct dapl_qp *qp);
 
+/* What datinfo shows of a QP. The strings are literals, and what is not known stays zero. */
+struct dapl_qp_description {
+    const char *path;
+    uint32_t number, peer_number; /* the device's */
+    pid_t peer_pid;               /* if it is on this host */
+    bool knows_progress;          /* without a poll; only then do the next three hold */
+    uint32_t requests_in_flight;  /* the newest, which are not yet complete */
+    bool send_waits;              /* the peer has no receive for the oldest of them */
+    bool message_waits;           /* the peer's send waits for a receive here */
+    struct {
+        const char *name;
+        uint64_t value;
+    } counters[16];
+};
+
+/* Takes no other lock, whose holder may be stuck, and changes nothing. Stale values will do. */
+void dapl_tp_qp_describe(const struct dapl_qp *qp, struct dapl_qp_description *description);
+
 /*
  * These have the EP's lock, and perhaps the IA's. The core has checked the state, the room and the
  * segment count, and filled the shadow. Requests come only after ESTABLISHED. Receives come from
