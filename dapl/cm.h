@@ -81,6 +81,7 @@ struct dapl_cm_request {
     DAT_PORT_QUAL port;
     struct dapl_private_data data;
     bool datagram;
+    int max_answer_data; /* if this requester takes less than the IA allows; otherwise 0 */
 };
 
 enum dapl_request_fate {

@@ -93,7 +93,7 @@ static void report(struct dapl_conn *conn, struct dapl_cm_report *report, struct
 {
     if (report->what == DAPL_CM_ESTABLISHED && conn->ep->datagram) {
         struct ibv_ah_attr path = path_for(conn->ep, remote.route);
-        report->ah = dapl_verbs_ah_create(conn->ep, &path);
+        report->ah = dapl_verbs_ah_create(conn->ep->pd, &path);
         report->remote_qpn = remote.qpn;
         if (!report->ah)
             *report = (struct dapl_cm_report){.what = DAPL_CM_BROKEN, .why = "no address handle"};

@@ -30,6 +30,18 @@ bool dapl_address_from(union dapl_address *address, const struct sockaddr *sourc
     return true;
 }
 
+/* The flow label holds the QP's number, and the scope's last byte its type, UD. */
+bool dapl_address_is_packed(const struct sockaddr *address)
+{
+    enum { QP_TYPE_UD = 4 };
+    union dapl_address copy = {0};
+    memcpy(&copy, address, sizeof(copy.v4));
+    if (copy.any.sa_family != AF_INET6)
+        return false;
+    memcpy(&copy, address, sizeof(copy.v6));
+    return copy.v6.sin6_flowinfo && (ntohl(copy.v6.sin6_scope_id) & UINT8_MAX) == QP_TYPE_UD;
+}
+
 socklen_t dapl_address_size(const union dapl_address *address)
 {
     return address->any.sa_family == AF_INET6 ? sizeof(address->v6) : sizeof(address->v4);

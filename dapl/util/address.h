@@ -21,6 +21,8 @@ struct dapl_address_text {
 
 /* Takes the host part alone, reading no more than its family has. False if it is not IP. */
 bool dapl_address_from(union dapl_address *address, const struct sockaddr *source);
+/* Whether it is no IP address, but the LID, QP number and GID that upstream's ucm packs as one. */
+bool dapl_address_is_packed(const struct sockaddr *address);
 socklen_t dapl_address_size(const union dapl_address *address);
 uint16_t dapl_address_port(const struct sockaddr *address);
 union dapl_address dapl_address_with_port(const union dapl_address *address, uint16_t port);

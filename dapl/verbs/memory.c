@@ -24,6 +24,10 @@ DAT_RETURN dapl_tp_pd_create(struct dapl_ia *ia, struct dapl_pd **result)
 
 void dapl_tp_pd_destroy(struct dapl_pd *pd)
 {
+    if (pd->holders) {
+        pd->holders--;
+        return;
+    }
     ibv_dealloc_pd(pd->verbs);
     free(pd);
 }
@@ -91,9 +95,9 @@ void dapl_tp_mw_destroy(struct dapl_pd *pd, struct dapl_mw *mw)
     ibv_dealloc_mw((struct ibv_mw *)mw);
 }
 
-struct dapl_ah *dapl_verbs_ah_create(const struct dapl_ep_view *ep, struct ibv_ah_attr *attr)
+struct dapl_ah *dapl_verbs_ah_create(const struct dapl_pd *pd, struct ibv_ah_attr *attr)
 {
-    return (struct dapl_ah *)DAPL_TRY(NULL, ibv_create_ah, ep->pd->verbs, attr);
+    return (struct dapl_ah *)DAPL_TRY(NULL, ibv_create_ah, pd->verbs, attr);
 }
 
 void dapl_tp_ah_free(struct dapl_ah *ah)

@@ -30,6 +30,7 @@ struct dapl_device {
 struct dapl_pd {
     struct dapl_ia *ia;
     struct ibv_pd *verbs;
+    unsigned holders; /* besides its PZ; each lets go by calling dapl_tp_pd_destroy */
 };
 
 struct dapl_qp {
@@ -68,7 +69,7 @@ struct dapl_verbs_path {
 /* INIT to RTR to RTS. Returns 0 or an errno value. */
 int dapl_verbs_connect(const struct dapl_ep_view *ep, const struct dapl_verbs_path *path);
 
-/* For the report of a datagram EP. It may block on a neighbour look-up. NULL on failure. */
-struct dapl_ah *dapl_verbs_ah_create(const struct dapl_ep_view *ep, struct ibv_ah_attr *attr);
+/* For the report of a datagram EP. It may block, so it has no lock. NULL on failure. */
+struct dapl_ah *dapl_verbs_ah_create(const struct dapl_pd *pd, struct ibv_ah_attr *attr);
 
 #endif
