@@ -105,26 +105,31 @@ TEST_EACH(no_segments_is_an_empty_transfer, operations)
     expect_working(&p.client, &p.server);
 }
 
-TEST(receive_scatters_in_order)
+static const struct {
+    const char *name;
+    size_t size;
+} middles[] = {{"empty_middle", 0}, {"full_middle", 6000}};
+
+TEST_EACH(receive_scatters_in_order, middles)
 {
-    static const size_t sizes[] = {3, 0, 6000, 50000};
-    const size_t stride = 1 << 16, last = 40000, total = 6003 + last;
+    const size_t sizes[] = {3, row->size, 50000};
+    const size_t stride = 1 << 16, last = 40000, total = 3 + row->size + last;
     struct pair p = pair_connected();
     struct region source = region_make(p.client.node, total, LOCAL_ACCESS);
-    struct region sink = region_make(p.server.node, 4 * stride, LOCAL_ACCESS);
-    DAT_LMR_TRIPLET segments[4];
-    for (size_t i = 0, at = 0; i < 4; at += sizes[i++]) {
-        segments[i] = local_part(&sink, (3 - i) * stride, sizes[i]);
-        pattern_fill(source.bytes + at, i == 3 ? last : sizes[i], i);
+    struct region sink = region_make(p.server.node, 3 * stride, LOCAL_ACCESS);
+    DAT_LMR_TRIPLET segments[3];
+    for (size_t i = 0, at = 0; i < 3; at += sizes[i++]) {
+        segments[i] = local_part(&sink, (2 - i) * stride, sizes[i]);
+        pattern_fill(source.bytes + at, i == 2 ? last : sizes[i], i);
     }
-    OK(dat_ep_post_recv(p.server.ep, 4, segments, COOKIE(1), 0));
+    OK(dat_ep_post_recv(p.server.ep, 3, segments, COOKIE(1), 0));
     explicit_bzero(segments, sizeof segments);
     OK(dat_ep_post_send(p.client.ep, 1, LOCAL(source, 0, total), COOKIE(2), 0));
     expect_done(p.server.receives, 1, DAT_DTO_RECEIVE, total);
-    for (size_t i = 0; i < 4; i++) {
-        size_t filled = i == 3 ? last : sizes[i];
-        expect_pattern(sink.bytes + (3 - i) * stride, filled, i);
-        expect_zeros(sink.bytes + (3 - i) * stride + filled, stride - filled);
+    for (size_t i = 0; i < 3; i++) {
+        size_t filled = i == 2 ? last : sizes[i];
+        expect_pattern(sink.bytes + (2 - i) * stride, filled, i);
+        expect_zeros(sink.bytes + (2 - i) * stride + filled, stride - filled);
     }
 }
 
