@@ -1,6 +1,6 @@
 # Each directory's module.mk adds its outputs to LIBRARIES, PROGRAMS or TEST_PROGRAMS.
 # Settings: CC, CFLAGS, CPPFLAGS, LDFLAGS, and
-#   SANITIZE=address,undefined   (give it a BUILD directory of its own)
+#   SANITIZE=address,undefined   also checks the locks; give it a BUILD directory of its own
 #   LTO=                         to link without link-time optimisation
 #   DAT_HEADERS=DIR              if dat2/udat.h is in DIR, and not where the compiler looks
 
@@ -15,7 +15,8 @@ CFLAGS ?= -O2 -g
 LTO ?= $(if $(SANITIZE),,-flto$(if $(findstring clang,$(shell $(CC) --version 2>&1)),,=auto))
 LTO := $(LTO)
 
-sanitize = $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
+sanitize = $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer \
+	-DDAPL_CHECK_LOCKS)
 # DIR may begin with ~, and may be the dat2 directory itself.
 dat_headers = $(patsubst %/dat2,%,$(patsubst %/,%,$(patsubst ~/%,$(HOME)/%,$(DAT_HEADERS))))
 ALL_CPPFLAGS = -I. $(if $(dat_headers),-isystem '$(dat_headers)') -D_GNU_SOURCE \

@@ -29,14 +29,6 @@ struct dapl_sp {
 void dapl_async_post(struct dapl_ia *ia, DAT_EVENT_NUMBER number, DAT_HANDLE subject,
                      DAT_COUNT reason);
 
-#define DAPL_QUEUE_IS_FULL DAPL_ERROR(DAT_INSUFFICIENT_RESOURCES, DAT_RESOURCE_TEP)
-#define DAPL_INTERRUPTED DAPL_ERROR(DAT_INTERRUPTED_CALL, DAT_SUB_INTERRUPTED)
-
-static inline uint64_t dapl_deadline(DAT_TIMEOUT timeout)
-{
-    return timeout == DAT_TIMEOUT_INFINITE ? DAPL_NEVER : dapl_now() + timeout * DAPL_USEC;
-}
-
 /* Destroy an object whatever uses it. The IA's close calls them in the order of dapl_kind. */
 void dapl_cr_destroy(struct dapl_object *object);
 void dapl_sp_destroy(struct dapl_object *object);
@@ -88,9 +80,11 @@ void dapl_evd_wake(struct dapl_evd *evd);
 bool dapl_evd_wants_solicited_only(const struct dapl_evd *evd);
 
 /* Dequeue takes its short path when it has nothing to do but poll the transport. */
-static inline void dapl_evd_set_gate(struct dapl_evd *evd)
+static inline bool dapl_evd_update_short_path(struct dapl_evd *evd)
 {
-    dapl_object_set_gate(&evd->object, DAPL_KIND_EVD, evd->cq && !evd->count && !evd->waiter);
+    const bool open = evd->cq && !evd->count && !evd->waiter;
+    dapl_lock_set_short_path(&evd->object.lock, open);
+    return open;
 }
 
 /* cno.c. These have the EVD's lock; the last two the IA's as well. */
@@ -153,7 +147,7 @@ DAT_RETURN dapl_ep_feed(struct dapl_ep *ep, enum dapl_ep_input input, const char
 DAT_RETURN dapl_ep_would_take(const struct dapl_ep *ep, enum dapl_ep_input input);
 /* Catches up with the consumer, who may have seen the first message, or a disconnected EP. */
 void dapl_ep_settle(struct dapl_ep *ep);
-void dapl_ep_open_gates(struct dapl_ep *ep);           /* has the EP's lock too */
+void dapl_ep_update_short_path(struct dapl_ep *ep);    /* has the EP's lock too */
 bool dapl_ep_takes_requests(const struct dapl_ep *ep); /* these two need either lock */
 bool dapl_ep_takes_receives(const struct dapl_ep *ep);
 void dapl_ep_attend(struct dapl_ep *ep); /* acts on its signals */

@@ -3,12 +3,13 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "dat/locks.h"
+
 static struct slot {
     _Atomic(DAT_IA_HANDLE) pointer;                  /* NULL while the number is free */
     _Atomic(struct dat_registration *) registration; /* NULL while it is free or claimed */
 } slots[DAT_HANDLE_LIMIT];
 
-static pthread_mutex_t add_lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_uintptr_t newest;
 
 /*
@@ -49,7 +50,7 @@ DAT_RETURN dats_get_ia_handle(DAT_IA_HANDLE from, DAT_IA_HANDLE *to)
 DAT_IA_HANDLE dat_handle_add(DAT_IA_HANDLE pointer, struct dat_registration *registration)
 {
     uintptr_t found = 0;
-    pthread_mutex_lock(&add_lock);
+    pthread_mutex_lock(&dat_table_lock);
     for (uintptr_t step = 1; step <= DAT_HANDLE_LIMIT && !found; step++) {
         uintptr_t number = (newest + step) % DAT_HANDLE_LIMIT;
         if (!slots[number].pointer)
@@ -60,7 +61,7 @@ DAT_IA_HANDLE dat_handle_add(DAT_IA_HANDLE pointer, struct dat_registration *reg
         slots[found].registration = registration;
         newest = found;
     }
-    pthread_mutex_unlock(&add_lock);
+    pthread_mutex_unlock(&dat_table_lock);
     return (DAT_IA_HANDLE)found;
 }
 

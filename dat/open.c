@@ -7,6 +7,7 @@
 #include "dapl/util/cancel.h"
 #include "dapl/util/log.h"
 #include "dat/handles.h"
+#include "dat/locks.h"
 #include "dat/registry.h"
 
 /* A provider built without extensions has a shorter table, so the last slot needs vouching for. */
@@ -19,7 +20,6 @@ struct query {
     struct dat_registration *registration;
 };
 
-static pthread_mutex_t queries_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct query *queries;
 
 const char *dat_open_failure(void)
@@ -117,22 +117,22 @@ DAT_RETURN dat_ia_close(DAT_IA_HANDLE ia, DAT_CLOSE_FLAGS flags)
 
 static void keep_query(struct query *query)
 {
-    pthread_mutex_lock(&queries_lock);
+    pthread_mutex_lock(&dat_table_lock);
     query->next = queries;
     queries = query;
-    pthread_mutex_unlock(&queries_lock);
+    pthread_mutex_unlock(&dat_table_lock);
 }
 
 static struct query *take_query(DAT_HANDLE handle)
 {
-    pthread_mutex_lock(&queries_lock);
+    pthread_mutex_lock(&dat_table_lock);
     struct query **link = &queries;
     while (*link && (*link)->handle != handle)
         link = &(*link)->next;
     struct query *query = *link;
     if (query)
         *link = query->next;
-    pthread_mutex_unlock(&queries_lock);
+    pthread_mutex_unlock(&dat_table_lock);
     return query;
 }
 

@@ -7,10 +7,9 @@
 
 #include "dapl/util/log.h"
 #include "dat/catalog.h"
+#include "dat/locks.h"
 #include "dat/paths.h"
 
-static pthread_mutex_t load_lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct dat_registration *registrations;
 
 typedef bool key_test(const DAT_PROVIDER_INFO *have, const DAT_PROVIDER_INFO *want);
@@ -32,7 +31,7 @@ DAT_RETURN dat_registry_add_provider(const DAT_PROVIDER *table, const DAT_PROVID
         return DAT_ERROR(DAT_INVALID_PARAMETER, DAT_INVALID_ARG2);
 
     DAT_RETURN status = DAT_SUCCESS;
-    pthread_mutex_lock(&list_lock);
+    pthread_mutex_lock(&dat_table_lock);
     struct dat_registration **link = find(dat_same_key, info);
     if (*link)
         status = DAT_ERROR(DAT_PROVIDER_ALREADY_REGISTERED, DAT_NO_SUBTYPE);
@@ -40,7 +39,7 @@ DAT_RETURN dat_registry_add_provider(const DAT_PROVIDER *table, const DAT_PROVID
         **link = (struct dat_registration){.info = *info, .table = table};
     else
         status = DAT_ERROR(DAT_INSUFFICIENT_RESOURCES, DAT_RESOURCE_MEMORY);
-    pthread_mutex_unlock(&list_lock);
+    pthread_mutex_unlock(&dat_table_lock);
     return status;
 }
 
@@ -52,7 +51,7 @@ DAT_RETURN dat_registry_remove_provider(const DAT_PROVIDER *table, const DAT_PRO
         return DAT_ERROR(DAT_INVALID_PARAMETER, DAT_INVALID_ARG2);
 
     DAT_RETURN status = DAT_SUCCESS;
-    pthread_mutex_lock(&list_lock);
+    pthread_mutex_lock(&dat_table_lock);
     struct dat_registration **link = find(dat_same_key, info), *registration = *link;
     if (!registration) {
         status = DAT_ERROR(DAT_PROVIDER_NOT_FOUND, DAT_NAME_NOT_REGISTERED);
@@ -62,17 +61,17 @@ DAT_RETURN dat_registry_remove_provider(const DAT_PROVIDER *table, const DAT_PRO
         *link = registration->next;
         free(registration);
     }
-    pthread_mutex_unlock(&list_lock);
+    pthread_mutex_unlock(&dat_table_lock);
     return status;
 }
 
 static struct dat_registration *hold(key_test *matches, const DAT_PROVIDER_INFO *want)
 {
-    pthread_mutex_lock(&list_lock);
+    pthread_mutex_lock(&dat_table_lock);
     struct dat_registration *registration = *find(matches, want);
     if (registration)
         registration->users++;
-    pthread_mutex_unlock(&list_lock);
+    pthread_mutex_unlock(&dat_table_lock);
     return registration;
 }
 
@@ -140,7 +139,7 @@ static struct dat_registration *start_provider(struct dat_entries *matches)
 struct dat_registration *dat_registry_acquire(const DAT_PROVIDER_INFO *want)
 {
     struct dat_entries matches = {0};
-    pthread_mutex_lock(&load_lock);
+    pthread_mutex_lock(&dat_load_lock);
     struct dat_registration *registration = hold(dat_same_key, want);
     if (!registration && dat_catalog_match(want, &matches)) {
         registration = hold(dat_same_key, &matches.items[0]->info);
@@ -149,7 +148,7 @@ struct dat_registration *dat_registry_acquire(const DAT_PROVIDER_INFO *want)
     } else if (!registration && !(registration = hold(dat_key_serves, want))) {
         dapl_error("%s", dapl_open_reason());
     }
-    pthread_mutex_unlock(&load_lock);
+    pthread_mutex_unlock(&dat_load_lock);
     dat_entries_free(&matches);
     return registration;
 }
@@ -157,16 +156,16 @@ struct dat_registration *dat_registry_acquire(const DAT_PROVIDER_INFO *want)
 void dat_registry_release(struct dat_registration *registration)
 {
     struct dat_entry *entry = NULL;
-    pthread_mutex_lock(&load_lock);
-    pthread_mutex_lock(&list_lock);
+    pthread_mutex_lock(&dat_load_lock);
+    pthread_mutex_lock(&dat_table_lock);
     DAT_PROVIDER_FINI_FUNC fini = registration->library.fini;
     if (--registration->users == 0 && fini) {
         entry = registration->entry;
         registration->entry = NULL;
     }
-    pthread_mutex_unlock(&list_lock);
+    pthread_mutex_unlock(&dat_table_lock);
     if (entry)
         fini(&entry->info);
-    pthread_mutex_unlock(&load_lock);
+    pthread_mutex_unlock(&dat_load_lock);
     free(entry);
 }

@@ -30,6 +30,7 @@ void dapl_ia_begin_slow_call(struct dapl_ia *ia)
 {
     ia->slow_calls++;
     dapl_ia_unlock(ia);
+    dapl_assert_no_lock();
 }
 
 void dapl_ia_end_slow_call(struct dapl_ia *ia)

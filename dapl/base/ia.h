@@ -1,8 +1,6 @@
 /*
  * The interface adapter: one open of a dat.conf name. Its mutex guards every object's life cycle,
  * the endpoint state machine and the connection manager. The data path never takes it.
- *
- * Lock order: the IA, EVDs (by address), an EP, an SRQ, then leaves.
  */
 #ifndef DAPL_IA_H
 #define DAPL_IA_H
@@ -68,6 +66,8 @@ struct dapl_ia {
     uint64_t counters[DCNT_IA_ALL_COUNTERS];
 };
 
+#define dapl_assert_ia_locked(ia) dapl_assert_locked(&(ia)->mutex)
+
 static inline void dapl_ia_lock(struct dapl_ia *ia)
 {
     dapl_loop_lock(&ia->loop);
@@ -77,7 +77,7 @@ static inline void dapl_ia_lock(struct dapl_ia *ia)
 static inline void dapl_ia_unlock(struct dapl_ia *ia)
 {
     dapl_cancel_restore(&ia->cancel_state);
-    pthread_mutex_unlock(&ia->mutex);
+    dapl_loop_unlock(&ia->loop);
 }
 
 /* Unlocks and passes the result on, to end a call that began with dapl_object_enter. */

@@ -4,19 +4,31 @@
 
 #include "dapl/base/ia.h"
 #include "dapl/provider/entry.h"
-#include "dapl/provider/names.h"
 #include "dapl/util/inject.h"
+#include "dapl/util/process_lock.h"
 
 /* A handle stays recognisably stale until this many others of its kind have been freed. */
 enum { QUARANTINE = 64 };
 /* Linux maps nothing this low, and IA handles are integers below it. */
 enum { LOWEST_POINTER = 65536 };
 
-static struct dapl_lock slab_lock;
+const char dapl_tags[DAPL_KINDS] = {0};
+
 static struct slab {
     struct dapl_list spare;
     size_t count;
 } slabs[DAPL_KINDS];
+
+/* A child leaves its parent's objects alone: their locks may be held by threads that it lacks. */
+static void empty_slabs(void)
+{
+    for (struct slab *slab = slabs; slab < slabs + DAPL_KINDS; slab++) {
+        dapl_list_init(&slab->spare);
+        slab->count = 0;
+    }
+}
+
+static struct dapl_process_lock slab_lock = {.rank = DAPL_RANK_PROCESS, .reset = empty_slabs};
 
 #define NOT_A_HANDLE DAPL_ERROR(DAT_INVALID_HANDLE, DAT_INVALID_HANDLE1)
 #define UNCOUNTED .created = DCNT_IA_ALL_COUNTERS
@@ -28,19 +40,20 @@ static const struct {
     DAT_HANDLE_TYPE type;
     DAT_RETURN bad_handle;
     DAT_IA_COUNTERS created, freed;
+    enum dapl_lock_rank rank;
 } kinds[DAPL_KINDS] = {
     KIND(CR, UNCOUNTED),
     KIND(RSP, COUNTED(RSP)),
     KIND(PSP, COUNTED(PSP)),
     KIND(CSP, UNCOUNTED),
-    KIND(EP, COUNTED(EP)),
+    KIND(EP, COUNTED(EP), .rank = DAPL_RANK_EP),
     KIND(RMR, COUNTED(RMR)),
-    KIND(SRQ, COUNTED(SRQ)),
+    KIND(SRQ, COUNTED(SRQ), .rank = DAPL_RANK_SRQ),
     KIND(LMR, COUNTED(LMR)),
     KIND(PZ, COUNTED(PZ)),
-    KIND(CNO, UNCOUNTED),
+    KIND(CNO, UNCOUNTED, .rank = DAPL_RANK_CNO),
     KIND(IA, UNCOUNTED),
-    [DAPL_KIND_EVD] = {DAT_HANDLE_TYPE_EVD, NOT_A_HANDLE, COUNTED(EVD)},
+    [DAPL_KIND_EVD] = {DAT_HANDLE_TYPE_EVD, NOT_A_HANDLE, COUNTED(EVD), .rank = DAPL_RANK_EVD},
     [DAPL_KIND_UD_PEER] = {DAT_HANDLE_TYPE_EXTENSION_BASE, NOT_A_HANDLE, UNCOUNTED},
 };
 
@@ -52,12 +65,12 @@ DAT_RETURN dapl_bad_handle(enum dapl_kind kind)
 static struct dapl_object *take_oldest(struct slab *slab)
 {
     struct dapl_object *object = NULL;
-    dapl_lock(&slab_lock);
+    dapl_process_lock(&slab_lock);
     if (slab->count > QUARANTINE) {
         slab->count--;
         object = dapl_container_of(dapl_list_shift(&slab->spare), struct dapl_object, link);
     }
-    dapl_unlock(&slab_lock);
+    dapl_process_unlock(&slab_lock);
     return object;
 }
 
@@ -73,6 +86,7 @@ void *dapl_object_new(struct dapl_ia *ia, enum dapl_kind kind, size_t size)
         if (!object)
             return NULL;
         memset(object, 0, sizeof(*object));
+        object->lock.rank = (int8_t)kinds[kind].rank;
     }
     /* The lock is left alone: a caller with a stale handle may be holding it. */
     memset(object + 1, 0, size - sizeof(*object));
@@ -84,16 +98,18 @@ void *dapl_object_new(struct dapl_ia *ia, enum dapl_kind kind, size_t size)
 
 void dapl_object_publish(struct dapl_object *object, enum dapl_kind kind)
 {
+    dapl_assert_ia_locked(object->ia);
     if (kinds[kind].created != DCNT_IA_ALL_COUNTERS)
         dapl_count(object->ia, kinds[kind].created);
     object->provider = object->ia->table;
     dapl_list_append(&object->ia->objects[kind], &object->link);
-    atomic_store_explicit(&object->tag, DAPL_TAG(kind), memory_order_release);
+    atomic_store_explicit(&object->tag, &dapl_tags[kind], memory_order_release);
 }
 
 void dapl_object_retire(struct dapl_object *object)
 {
-    const enum dapl_kind kind = atomic_exchange(&object->tag, 0) - DAPL_TAG(0);
+    dapl_assert_ia_locked(object->ia);
+    const enum dapl_kind kind = atomic_exchange(&object->tag, NULL) - dapl_tags;
     if (kinds[kind].created != DCNT_IA_ALL_COUNTERS)
         dapl_count(object->ia, kinds[kind].freed);
     dapl_list_remove(&object->link);
@@ -110,11 +126,11 @@ void dapl_object_reinstate(struct dapl_object *object, enum dapl_kind kind)
 void dapl_object_recycle(struct dapl_object *object, enum dapl_kind kind)
 {
     struct slab *slab = &slabs[kind];
-    dapl_lock(&slab_lock);
-    if (slab->count++ == 0)
-        dapl_list_init(&slab->spare);
+    dapl_lock_forget(&object->lock);
+    dapl_process_lock(&slab_lock);
+    slab->count++;
     dapl_list_append(&slab->spare, &object->link);
-    dapl_unlock(&slab_lock);
+    dapl_process_unlock(&slab_lock);
 }
 
 DAT_RETURN dapl_object_conclude(struct dapl_object *object, enum dapl_kind kind, DAT_RETURN status,

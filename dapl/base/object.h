@@ -13,6 +13,7 @@
 #include <dat2/dat_ib_extensions.h>
 #include <dat2/dat_registry.h>
 
+#include "dapl/util/clock.h"
 #include "dapl/util/list.h"
 #include "dapl/util/lock.h"
 
@@ -20,10 +21,17 @@
     ((DAT_RETURN)(DAT_CLASS_ERROR | (DAT_RETURN)(type) | (DAT_RETURN)(subtype)))
 #define DAPL_NO_MEMORY DAPL_ERROR(DAT_INSUFFICIENT_RESOURCES, DAT_RESOURCE_MEMORY)
 #define DAPL_NO_DEVICE_RESOURCE DAPL_ERROR(DAT_INSUFFICIENT_RESOURCES, DAT_RESOURCE_DEVICE)
+#define DAPL_QUEUE_IS_FULL DAPL_ERROR(DAT_INSUFFICIENT_RESOURCES, DAT_RESOURCE_TEP)
+#define DAPL_INTERRUPTED DAPL_ERROR(DAT_INTERRUPTED_CALL, DAT_SUB_INTERRUPTED)
 #define DAPL_UNSUPPORTED DAPL_ERROR(DAT_MODEL_NOT_SUPPORTED, DAT_NO_SUBTYPE)
 #define DAPL_BAD_ARGUMENT(n) DAPL_ERROR(DAT_INVALID_PARAMETER, DAT_INVALID_ARG##n)
 #define DAPL_BAD_HANDLE(what) DAPL_ERROR(DAT_INVALID_HANDLE, DAT_INVALID_HANDLE_##what)
 #define DAPL_BAD_STATE(what) DAPL_ERROR(DAT_INVALID_STATE, DAT_INVALID_STATE_##what)
+
+static inline uint64_t dapl_deadline(DAT_TIMEOUT timeout)
+{
+    return timeout == DAT_TIMEOUT_INFINITE ? DAPL_NEVER : dapl_now() + timeout * DAPL_USEC;
+}
 
 /* In the order in which an abrupt close of the IA destroys them. */
 enum dapl_kind {
@@ -43,17 +51,18 @@ enum dapl_kind {
     DAPL_KINDS,
 };
 
-/* Unlikely values, so that another provider's handle does not pass for ours. */
-#define DAPL_TAG(kind) (UINT32_C(0x7a9c3e00) + (kind))
+/* A tag is the address of one of these, so that another provider's handle cannot pass for ours. */
+extern const char dapl_tags[DAPL_KINDS];
+
+/* What freed objects dispatch through, since a name's table goes when its last IA closes. */
+extern const DAT_PROVIDER dapl_nameless_table;
 
 struct dapl_ia;
 
 struct dapl_object {
-    const DAT_PROVIDER *provider;       /* first, because libdat2 dispatches through it */
-    _Atomic uint32_t tag;               /* DAPL_TAG while the object lives, and 0 after */
-    bool gate_is_open;                  /* under the lock: calls may take their short path */
-    dapl_thread_word ep_pass, evd_pass; /* who may take it. One comparison checks the kind too */
-    struct dapl_lock lock;              /* the data path's lock of an EP, EVD, SRQ or CNO */
+    const DAT_PROVIDER *provider; /* first, because libdat2 dispatches through it */
+    const char *_Atomic tag;      /* its kind's while the object lives, and NULL after */
+    struct dapl_lock lock;        /* the data path's lock of an EP, EVD, SRQ or CNO */
     struct dapl_ia *ia;
     struct dapl_list link; /* in the IA's list of its kind, or else in the slab */
     _Atomic uint64_t context;
@@ -61,29 +70,7 @@ struct dapl_object {
 
 DAPL_INLINE bool dapl_object_is(const struct dapl_object *object, enum dapl_kind kind)
 {
-    return likely(atomic_load_explicit(&object->tag, memory_order_acquire) == DAPL_TAG(kind));
-}
-
-DAPL_INLINE dapl_thread_word *dapl_object_pass(struct dapl_object *object, enum dapl_kind kind)
-{
-    return kind == DAPL_KIND_EP ? &object->ep_pass : &object->evd_pass;
-}
-
-/*
- * Begins a short path, which ends with dapl_unlock_favoured. libdat2 has dispatched through the
- * handle, so it is an object of ours, if of any kind.
- */
-DAPL_INLINE bool dapl_object_enter_gate(struct dapl_object *object, enum dapl_kind kind)
-{
-    return dapl_lock_with_pass(&object->lock, dapl_object_pass(object, kind));
-}
-
-/* Under the lock. A long path calls this again, since the lock may have found its favourite. */
-DAPL_INLINE void dapl_object_set_gate(struct dapl_object *object, enum dapl_kind kind, bool open)
-{
-    object->gate_is_open = open;
-    atomic_store_explicit(dapl_object_pass(object, kind), open ? object->lock.only_favourite : NULL,
-                          memory_order_relaxed);
+    return likely(atomic_load_explicit(&object->tag, memory_order_acquire) == &dapl_tags[kind]);
 }
 
 /* A zeroed object that is not yet valid as a handle. Each kind has one size. */

@@ -20,10 +20,10 @@ bool dapl_ep_takes_receives(const struct dapl_ep *ep)
            (ep->view.datagram || ep->state >= DAPL_EP_CONNECTING);
 }
 
-void dapl_ep_open_gates(struct dapl_ep *ep)
+void dapl_ep_update_short_path(struct dapl_ep *ep)
 {
     const bool counts_receives = ep->soft_watermark >= 0 || ep->hard_watermark >= 0;
-    dapl_object_set_gate(&ep->object, DAPL_KIND_EP, !ep->stopped && !ep->view.datagram);
+    dapl_lock_set_short_path(&ep->object.lock, !ep->stopped && !ep->view.datagram);
     ep->unconfirmed = ep->state == DAPL_EP_ACCEPTING;
     ep->requests.room_end = ep->receives.room_end = 0;
     ep->requests.limit = dapl_ep_takes_requests(ep) ? ep->attr.max_request_dtos : 0;
@@ -121,7 +121,7 @@ static bool take_step(struct dapl_ep *ep, enum dapl_ep_input input, const char *
         dapl_timer_stop(&ep->object.ia->loop, &ep->timer);
         dapl_lock(&ep->object.lock);
         ep->state = step.next;
-        dapl_ep_open_gates(ep);
+        dapl_ep_update_short_path(ep);
         dapl_unlock(&ep->object.lock);
     }
     act(ep, &step);

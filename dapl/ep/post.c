@@ -230,7 +230,7 @@ DAPL_NOINLINE DAPL_HOT DAT_RETURN dapl_post(DAT_EP_HANDLE handle, struct dapl_re
         dapl_lock(&ep->object.lock);
         if (!dapl_object_is(&ep->object, DAPL_KIND_EP))
             return dapl_object_unlock(&ep->object, DAPL_BAD_HANDLE(EP));
-        dapl_object_set_gate(&ep->object, DAPL_KIND_EP, ep->object.gate_is_open);
+        dapl_lock_set_short_path(&ep->object.lock, !ep->stopped && !ep->view.datagram);
         DAT_RETURN status;
         if (unlikely(!is_open(ep, request->op))) {
             dapl_unlock(&ep->object.lock);
@@ -280,11 +280,11 @@ DAPL_INLINE bool enter_short_path(struct dapl_ep *ep, enum dapl_op op, DAT_COUNT
                                   const DAT_LMR_TRIPLET *segments, DAT_COMPLETION_FLAGS flags)
 {
     if (unlikely((((unsigned)count - 1) | flags) != 0) ||
-        !dapl_object_enter_gate(&ep->object, DAPL_KIND_EP))
+        !dapl_lock_short_path(&ep->object.lock, DAPL_RANK_EP))
         return false;
     if (likely(segments && is_below_limit(queue_for(ep, op)) && segments->segment_length))
         return true;
-    dapl_unlock_favoured(&ep->object.lock);
+    dapl_unlock(&ep->object.lock);
     return false;
 }
 
@@ -294,7 +294,7 @@ DAPL_INLINE DAT_RETURN leave_short_path(struct dapl_ep *ep, const struct dapl_re
     const int error = submit(ep, request, cookie, request->segments->segment_length, 0);
     if (unlikely(error))
         return retract(ep, request->op, error);
-    dapl_unlock_favoured(&ep->object.lock);
+    dapl_unlock(&ep->object.lock);
     return DAT_SUCCESS;
 }
 

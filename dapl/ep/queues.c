@@ -31,7 +31,7 @@ static void set_qp(struct dapl_ep *ep, struct dapl_qp *qp)
     dapl_lock(&ep->object.lock);
     ep->view.qp = qp;
     ep->stopped = !qp;
-    dapl_ep_open_gates(ep);
+    dapl_ep_update_short_path(ep);
     dapl_unlock(&ep->object.lock);
 }
 
@@ -105,7 +105,7 @@ void dapl_ep_stop_qp(struct dapl_ep *ep)
     dapl_lock(&ep->object.lock);
     const bool was_running = ep->view.qp && !ep->stopped;
     ep->stopped = true;
-    dapl_ep_open_gates(ep);
+    dapl_ep_update_short_path(ep);
     dapl_unlock(&ep->object.lock);
     if (was_running)
         dapl_tp_qp_error(ep->view.qp);

@@ -62,7 +62,7 @@ DAT_RETURN dapl_ep_set_watermark(DAT_EP_HANDLE handle, DAT_COUNT soft, DAT_COUNT
     dapl_lock(&ep->object.lock);
     ep->soft_watermark = ep->attr.srq_soft_hw = soft;
     ep->hard_watermark = hard;
-    dapl_ep_open_gates(ep);
+    dapl_ep_update_short_path(ep);
     dapl_unlock(&ep->object.lock);
 
     dapl_watermark_rewatch(ep);

@@ -3,11 +3,18 @@
  * so ia->async_evd has a lock of its own. It comes after the IA's lock and before any EVD's.
  */
 #include "dapl/core.h"
+#include "dapl/util/process_lock.h"
 
 enum { SHORTEST_ASYNC_EVD = 8 };
 
-static struct dapl_lock lock;
-static struct dapl_list open_ias = {&open_ias, &open_ias};
+static struct dapl_list open_ias;
+
+static void forget_all_ias(void)
+{
+    dapl_list_init(&open_ias);
+}
+
+static struct dapl_process_lock lock = {.rank = DAPL_RANK_ASYNC, .reset = forget_all_ias};
 
 DAT_RETURN dapl_async_open(struct dapl_ia *ia, DAT_COUNT length, DAT_EVD_HANDLE *handle)
 {
@@ -24,7 +31,7 @@ DAT_RETURN dapl_async_open(struct dapl_ia *ia, DAT_COUNT length, DAT_EVD_HANDLE 
     }
 
     DAT_RETURN status = DAT_SUCCESS;
-    dapl_lock(&lock);
+    dapl_process_lock(&lock);
     if (*handle != DAT_EVD_ASYNC_EXISTS) {
         evd = dapl_object_from(*handle, DAPL_KIND_EVD);
         if (evd && (evd->flags & DAT_EVD_ASYNC_FLAG))
@@ -33,51 +40,51 @@ DAT_RETURN dapl_async_open(struct dapl_ia *ia, DAT_COUNT length, DAT_EVD_HANDLE 
             status = DAPL_BAD_HANDLE(EVD_ASYNC);
     }
     dapl_list_append(&open_ias, &ia->async_link);
-    dapl_unlock(&lock);
+    dapl_process_unlock(&lock);
     return status;
 }
 
 void dapl_async_close(struct dapl_ia *ia)
 {
-    dapl_lock(&lock);
+    dapl_process_lock(&lock);
     dapl_list_remove(&ia->async_link);
     ia->async_evd = NULL;
-    dapl_unlock(&lock);
+    dapl_process_unlock(&lock);
 }
 
 DAT_EVD_HANDLE dapl_async_handle(struct dapl_ia *ia)
 {
-    dapl_lock(&lock);
+    dapl_process_lock(&lock);
     DAT_EVD_HANDLE handle = ia->async_evd ? ia->async_evd : DAT_EVD_OUT_OF_SCOPE;
-    dapl_unlock(&lock);
+    dapl_process_unlock(&lock);
     return handle;
 }
 
 void dapl_async_adopt(struct dapl_evd *evd)
 {
-    dapl_lock(&lock);
+    dapl_process_lock(&lock);
     if (!evd->object.ia->async_evd)
         evd->object.ia->async_evd = evd;
-    dapl_unlock(&lock);
+    dapl_process_unlock(&lock);
 }
 
 bool dapl_async_is_shared(const struct dapl_evd *evd)
 {
     bool shared = false;
-    dapl_lock(&lock);
+    dapl_process_lock(&lock);
     dapl_list_each (struct dapl_ia, ia, &open_ias, async_link)
         shared |= ia->async_evd == evd && ia != evd->object.ia;
-    dapl_unlock(&lock);
+    dapl_process_unlock(&lock);
     return shared;
 }
 
 void dapl_async_forget(const struct dapl_evd *evd)
 {
-    dapl_lock(&lock);
+    dapl_process_lock(&lock);
     dapl_list_each (struct dapl_ia, ia, &open_ias, async_link)
         if (ia->async_evd == evd)
             ia->async_evd = NULL;
-    dapl_unlock(&lock);
+    dapl_process_unlock(&lock);
 }
 
 void dapl_async_post(struct dapl_ia *ia, DAT_EVENT_NUMBER number, DAT_HANDLE subject,
@@ -86,8 +93,8 @@ void dapl_async_post(struct dapl_ia *ia, DAT_EVENT_NUMBER number, DAT_HANDLE sub
     const DAT_EVENT event = {.event_number = number,
                              .event_data.asynch_error_event_data = {subject, reason}};
     dapl_count(ia, DCNT_IA_ASYNC_ERROR);
-    dapl_lock(&lock);
+    dapl_process_lock(&lock);
     if (ia->async_evd)
         dapl_evd_post(ia->async_evd, &event);
-    dapl_unlock(&lock);
+    dapl_process_unlock(&lock);
 }

@@ -72,9 +72,10 @@ static void call_agent(struct dapl_task *task)
     dapl_unlock(&cno->object.lock);
 
     if (evd && agent.proxy_agent_func) {
-        dapl_loop_end_turn(&ia->loop);
+        dapl_loop_unlock(&ia->loop);
+        dapl_assert_no_lock();
         agent.proxy_agent_func(agent.instance_data, evd);
-        dapl_ia_lock(ia);
+        dapl_loop_lock(&ia->loop);
     }
 }
 

@@ -100,7 +100,7 @@ static DAT_RETURN create_cq(struct dapl_evd *evd)
         dapl_tp_cq_destroy(evd->cq);
         return DAPL_NO_MEMORY;
     }
-    dapl_evd_set_gate(evd);
+    dapl_evd_update_short_path(evd);
     return DAT_SUCCESS;
 }
 
@@ -296,7 +296,7 @@ void dapl_evd_destroy(struct dapl_object *object)
     if (evd->cq)
         dapl_tp_cq_destroy(evd->cq);
     evd->cq = NULL;
-    dapl_evd_set_gate(evd);
+    dapl_evd_update_short_path(evd);
     /* A waiter has yet to wake up on this memory, so it is the one to release it. */
     const bool has_waiter = evd->waiter != DAPL_NO_WAITER;
     evd->destroyed = true;

@@ -79,7 +79,7 @@ void dapl_evd_push(struct dapl_evd *evd, const DAT_EVENT *event, enum dapl_yield
         return;
     }
     *slot(evd, evd->count++) = *event;
-    dapl_evd_set_gate(evd);
+    dapl_evd_update_short_path(evd);
     struct dapl_ep *holder = event->evd_handle;
     if (holder)
         holder->held++;
@@ -102,7 +102,7 @@ void dapl_evd_pop(struct dapl_evd *evd, DAT_EVENT *event)
     event->evd_handle = evd;
     evd->first++;
     if (--evd->count == 0) {
-        dapl_evd_set_gate(evd);
+        dapl_evd_update_short_path(evd);
         evd->overflowed = false;
     }
 }

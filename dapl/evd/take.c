@@ -27,8 +27,7 @@ static DAT_RETURN take(struct dapl_evd *evd, DAT_EVENT *event)
         return dapl_bad_handle(DAPL_KIND_EVD);
     if (!event)
         return DAPL_BAD_ARGUMENT(2);
-    dapl_evd_set_gate(evd);
-    if (evd->object.gate_is_open)
+    if (dapl_evd_update_short_path(evd))
         return take_from_cq(evd, event);
     if (evd->waiter)
         return DAPL_BAD_STATE(EVD_WAITER);
@@ -50,10 +49,10 @@ static DAPL_NOINLINE DAPL_HOT DAT_RETURN dequeue_long(struct dapl_evd *evd, DAT_
 DAPL_HOT DAT_RETURN dapl_evd_dequeue(DAT_EVD_HANDLE handle, DAT_EVENT *event)
 {
     struct dapl_evd *evd = handle;
-    if (unlikely(!event) || !dapl_object_enter_gate(&evd->object, DAPL_KIND_EVD))
+    if (unlikely(!event) || !dapl_lock_short_path(&evd->object.lock, DAPL_RANK_EVD))
         return dequeue_long(evd, event);
     const DAT_RETURN status = take_from_cq(evd, event);
-    dapl_unlock_favoured(&evd->object.lock);
+    dapl_unlock(&evd->object.lock);
     return status;
 }
 
@@ -81,7 +80,7 @@ static void spin(struct dapl_evd *evd, uint64_t deadline)
 static bool end_wait(struct dapl_evd *evd)
 {
     evd->waiter = DAPL_NO_WAITER;
-    dapl_evd_set_gate(evd);
+    dapl_evd_update_short_path(evd);
     if (!evd->destroyed)
         return true;
     dapl_unlock(&evd->object.lock);
@@ -198,7 +197,7 @@ DAT_RETURN dapl_evd_wait(DAT_EVD_HANDLE handle, DAT_TIMEOUT timeout, DAT_COUNT t
 
     evd->counters[DCNT_EVD_WAIT]++;
     evd->waiter = DAPL_WAITER_AWAKE;
-    dapl_evd_set_gate(evd);
+    dapl_evd_update_short_path(evd);
     evd->threshold = (uint32_t)threshold;
     dapl_evd_reap(evd);
     if (evd->count < evd->threshold)

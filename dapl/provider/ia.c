@@ -74,7 +74,9 @@ static DAT_RETURN create(const char *name, struct dapl_ia **result)
         return status;
     }
     dapl_ia_finish_attrs(ia);
+    dapl_ia_lock(ia);
     dapl_object_publish(&ia->object, DAPL_KIND_IA);
+    dapl_ia_unlock(ia);
     *result = ia;
     return DAT_SUCCESS;
 }

@@ -7,6 +7,7 @@
 #include "dapl/provider/entry.h"
 #include "dapl/util/inject.h"
 #include "dapl/util/log.h"
+#include "dapl/util/process_lock.h"
 
 #define SLOT(name) .name##_func = dapl_##name,
 #define NAME(name) SLOT_OF_##name,
@@ -17,7 +18,8 @@ enum { DAPL_ENTRY_POINTS(NAME) SLOT_COUNT };
 _Static_assert(sizeof(DAT_PROVIDER) == (2 + SLOT_COUNT) * sizeof(void *),
                "libdat2 tests no slot for NULL");
 
-static struct dapl_lock lock;
+/* The list changes only under a lock that libdat2 holds across a fork. */
+static struct dapl_process_lock lock = {.rank = DAPL_RANK_PROCESS};
 static struct dapl_list providers = {&providers, &providers};
 
 static DAT_RETURN perhaps_break(DAT_EP_HANDLE ep, DAT_RETURN posted)
@@ -50,11 +52,11 @@ static DAT_RETURN breaking_read(DAT_EP_HANDLE ep, DAT_COUNT count, DAT_LMR_TRIPL
 const struct dapl_provider *dapl_provider_find(const char *name)
 {
     const struct dapl_provider *found = NULL;
-    dapl_lock(&lock);
+    dapl_process_lock(&lock);
     dapl_list_each (struct dapl_provider, provider, &providers, link)
         if (strcmp(provider->info.ia_name, name) == 0)
             found = provider;
-    dapl_unlock(&lock);
+    dapl_process_unlock(&lock);
     return found;
 }
 
@@ -79,9 +81,9 @@ DAPL_EXPORT void dat_provider_init(const DAT_PROVIDER_INFO *info, const char *in
         free(provider);
         return;
     }
-    dapl_lock(&lock);
+    dapl_process_lock(&lock);
     dapl_list_append(&providers, &provider->link);
-    dapl_unlock(&lock);
+    dapl_process_unlock(&lock);
 }
 
 static bool same_key(const DAT_PROVIDER_INFO *a, const DAT_PROVIDER_INFO *b)
@@ -94,17 +96,17 @@ static bool same_key(const DAT_PROVIDER_INFO *a, const DAT_PROVIDER_INFO *b)
 DAPL_EXPORT void dat_provider_fini(const DAT_PROVIDER_INFO *info)
 {
     struct dapl_provider *found = NULL;
-    dapl_lock(&lock);
+    dapl_process_lock(&lock);
     dapl_list_each (struct dapl_provider, provider, &providers, link)
         if (same_key(&provider->info, info))
             found = provider;
-    dapl_unlock(&lock);
+    dapl_process_unlock(&lock);
 
     if (!found || dat_registry_remove_provider(&found->table, info) != DAT_SUCCESS)
         return;
-    dapl_lock(&lock);
+    dapl_process_lock(&lock);
     dapl_list_remove(&found->link);
-    dapl_unlock(&lock);
+    dapl_process_unlock(&lock);
     free(found);
 }
 

@@ -12,9 +12,6 @@ struct dapl_provider {
     char instance[]; /* field 7 of dat.conf */
 };
 
-/* What freed objects dispatch through, since a name's table goes when its last IA closes. */
-extern const DAT_PROVIDER dapl_nameless_table;
-
 /* The result stays valid while an IA of that name is open or opening. */
 const struct dapl_provider *dapl_provider_find(const char *name);
 

@@ -6,8 +6,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "dapl/util/lock.h"
 #include "dapl/util/log.h"
+#include "dapl/util/process_lock.h"
 #include "dapl/util/random.h"
 #include "dapl/util/settings.h"
 
@@ -20,7 +20,7 @@ struct plan {
 };
 
 atomic_uint dapl_inject_users;
-static struct dapl_lock lock;
+static struct dapl_process_lock lock = {.rank = DAPL_RANK_PROCESS};
 static struct plan current;
 
 static bool parse_item(struct plan *plan, char *item)
@@ -66,9 +66,9 @@ bool dapl_inject_start(const char *text)
             return false;
         }
     }
-    dapl_lock(&lock);
+    dapl_process_lock(&lock);
     current = plan;
-    dapl_unlock(&lock);
+    dapl_process_unlock(&lock);
     atomic_fetch_add(&dapl_inject_users, 1);
     return true;
 }
@@ -80,11 +80,11 @@ void dapl_inject_stop(void)
 
 DAPL_COLD bool dapl_inject_decide_failure(const char *call)
 {
-    dapl_lock(&lock);
+    dapl_process_lock(&lock);
     const uint64_t number = ++current.calls;
     const bool counted = number == current.fail_at;
     const bool named = strcmp(call, current.fail_call) == 0;
-    dapl_unlock(&lock);
+    dapl_process_unlock(&lock);
 
     if (counted)
         dapl_log_line("injected a failure into call %" PRIu64 ", %s", number, call);
@@ -98,17 +98,17 @@ DAPL_COLD bool dapl_inject_decide_failure(const char *call)
 
 bool dapl_inject_wants_breaks(void)
 {
-    dapl_lock(&lock);
+    dapl_process_lock(&lock);
     const bool wanted = dapl_inject_is_on() && current.break_every;
-    dapl_unlock(&lock);
+    dapl_process_unlock(&lock);
     return wanted;
 }
 
 bool dapl_inject_breaks(void)
 {
-    dapl_lock(&lock);
+    dapl_process_lock(&lock);
     const bool breaks = current.break_every && ++current.requests % current.break_every == 0;
-    dapl_unlock(&lock);
+    dapl_process_unlock(&lock);
     return breaks;
 }
 
@@ -116,9 +116,9 @@ bool dapl_inject_drops(void)
 {
     if (!dapl_inject_is_on())
         return false;
-    dapl_lock(&lock);
+    dapl_process_lock(&lock);
     const bool drops = dapl_random_next(&current.random) % 100 < current.drop_percent;
-    dapl_unlock(&lock);
+    dapl_process_unlock(&lock);
     return drops;
 }
 
@@ -126,9 +126,9 @@ uint64_t dapl_inject_delay(void)
 {
     if (!dapl_inject_is_on())
         return 0;
-    dapl_lock(&lock);
+    dapl_process_lock(&lock);
     const uint64_t delay = current.delay_ms * DAPL_MSEC;
-    dapl_unlock(&lock);
+    dapl_process_unlock(&lock);
     return delay;
 }
 

@@ -2,6 +2,7 @@
 
 #include <linux/membarrier.h>
 #include <sched.h>
+#include <stdlib.h>
 
 #include "dapl/util/futex.h"
 
@@ -9,19 +10,67 @@ enum { SPINS_BEFORE_YIELD = 200, FIRST_RUN = 32, DOUBLINGS_MAX = 9 };
 
 /* Far longer than any processor holds back a store. */
 #define STORE_TIME DAPL_MSEC
+/* A bias that lasts this long has paid for its revocation many times over. */
+#define LONG_BIAS (100 * DAPL_MSEC)
 
-static bool can_revoke;
-static _Thread_local bool declines_favour;
+/* A lock may stay biased towards a thread that has ended, so these are reused and never freed. */
+struct thread {
+    _Alignas(DAPL_CACHE_LINE) dapl_lock_word words[DAPL_DATA_PATH_RANKS];
+    struct thread *next;
+    atomic_bool in_use;
+};
 
-/* This takes milliseconds once a process has threads, so it comes before we start ours. */
-__attribute__((constructor)) static void register_for_barriers(void)
+static struct thread *_Atomic threads;
+static pthread_key_t thread_key;
+static bool can_bias;
+
+/* Shared by threads that have no words of their own yet. No lock is biased towards it. */
+static dapl_lock_word no_word;
+_Thread_local dapl_lock_word *dapl_lock_words[DAPL_DATA_PATH_RANKS] = {&no_word, &no_word, &no_word,
+                                                                       &no_word, &no_word};
+static _Thread_local bool declines_bias;
+
+static void return_words(void *argument)
 {
-    can_revoke = syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0) == 0;
+    for (int rank = 0; rank < DAPL_DATA_PATH_RANKS; rank++)
+        dapl_lock_words[rank] = &no_word;
+    ((struct thread *)argument)->in_use = false;
 }
 
-void dapl_lock_decline_favour(void)
+/* Registering takes milliseconds once a process has threads, so it comes before we start ours. */
+__attribute__((constructor)) static void prepare_for_bias(void)
 {
-    declines_favour = true;
+    can_bias = syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0) == 0 &&
+               pthread_key_create(&thread_key, return_words) == 0;
+}
+
+static struct thread *unused_thread(void)
+{
+    struct thread *thread = threads;
+    while (thread && atomic_exchange(&thread->in_use, true))
+        thread = thread->next;
+    if (thread || !(thread = aligned_alloc(DAPL_CACHE_LINE, sizeof(*thread))))
+        return thread;
+    *thread = (struct thread){.in_use = true, .next = threads};
+    while (!atomic_compare_exchange_weak(&threads, &thread->next, thread))
+        continue;
+    return thread;
+}
+
+static DAPL_COLD void take_words(void)
+{
+    struct thread *thread = unused_thread();
+    if (!thread)
+        return;
+    for (int rank = 0; rank < DAPL_DATA_PATH_RANKS; rank++)
+        dapl_lock_words[rank] = &thread->words[rank];
+    if (pthread_setspecific(thread_key, thread) != 0)
+        return_words(thread);
+}
+
+void dapl_lock_decline_bias(void)
+{
+    declines_bias = true;
 }
 
 static void back_off(unsigned *spins)
@@ -42,22 +91,29 @@ static void fence_every_thread(void)
     errno = error;
 }
 
-/* Leaves the caller holding the lock, since the common door has been shut all along. */
-static void revoke_favour(struct dapl_lock *lock)
+/* Leaves the caller holding the lock, since `taken` has been set all along. */
+static void revoke_bias(struct dapl_lock *lock)
 {
-    atomic_store(&lock->favourite, NULL);
-    fence_every_thread();
-    for (unsigned spins = 0; atomic_load(&lock->shut[DAPL_LOCK_FAVOURED]);)
-        back_off(&spins);
-    lock->door = DAPL_LOCK_COMMON;
-    lock->revocations += lock->revocations < DOUBLINGS_MAX;
+    const dapl_lock_word *word = atomic_exchange(&lock->bias, NULL);
+    /* The other thread may open the short path once more, before it sees that the bias is gone. */
+    do {
+        lock->short_path = NULL;
+        if (word != dapl_lock_words[lock->rank])
+            fence_every_thread();
+        for (unsigned spins = 0; *word == lock;)
+            back_off(&spins);
+    } while (lock->short_path || *word == lock);
+
+    if (dapl_now_roughly() - lock->bias_time >= LONG_BIAS)
+        lock->short_biases = 0;
+    else if (lock->short_biases < DOUBLINGS_MAX)
+        lock->short_biases++;
 }
 
-static bool try_common_door(struct dapl_lock *lock)
+static bool try_to_take(struct dapl_lock *lock)
 {
-    atomic_uchar *shut = &lock->shut[DAPL_LOCK_COMMON];
-    return !atomic_load_explicit(shut, memory_order_relaxed) &&
-           !atomic_exchange_explicit(shut, 1, memory_order_acquire);
+    return !atomic_load_explicit(&lock->taken, memory_order_relaxed) &&
+           !atomic_exchange_explicit(&lock->taken, lock, memory_order_acquire);
 }
 
 static DAPL_COLD void contend(struct dapl_lock *lock)
@@ -67,9 +123,9 @@ static DAPL_COLD void contend(struct dapl_lock *lock)
         while (atomic_exchange(&lock->wanted, 2) != 0)
             dapl_futex_wait(&lock->wanted, 2, DAPL_NEVER);
 
-    for (unsigned spins = 0; !try_common_door(lock); back_off(&spins)) {
-        if (atomic_load(&lock->favourite)) {
-            revoke_favour(lock);
+    for (unsigned spins = 0; !try_to_take(lock); back_off(&spins)) {
+        if (lock->bias) {
+            revoke_bias(lock);
             break;
         }
     }
@@ -78,25 +134,40 @@ static DAPL_COLD void contend(struct dapl_lock *lock)
         dapl_futex_wake(&lock->wanted, 1);
 }
 
-static DAPL_COLD void consider_favour(struct dapl_lock *lock, void *self)
+static void take_unbiased(struct dapl_lock *lock)
+{
+    if (atomic_load_explicit(&lock->wanted, memory_order_relaxed) || !try_to_take(lock))
+        contend(lock);
+    lock->held_through = &lock->taken;
+}
+
+static DAPL_COLD void consider_bias(struct dapl_lock *lock, dapl_lock_word *word)
 {
     lock->run = 0;
-    if (!can_revoke || declines_favour || (lock->only_favourite && lock->only_favourite != self))
+    if (word == &no_word || *word || declines_bias)
         return;
-    lock->only_favourite = self;
-    lock->door = DAPL_LOCK_FAVOURED;
-    atomic_store(&lock->shut[DAPL_LOCK_FAVOURED], 1);
-    atomic_store(&lock->favourite, self);
+    lock->bias_time = dapl_now_roughly();
+    lock->held_through = word;
+    *word = lock;
+    lock->bias = word;
 }
 
 DAPL_NOINLINE void dapl_lock_slowly(struct dapl_lock *lock)
 {
-    void *self = dapl_this_thread();
-    if (atomic_load_explicit(&lock->wanted, memory_order_relaxed) || !try_common_door(lock))
-        contend(lock);
-    const uint32_t holder = (uint32_t)(uintptr_t)self;
-    lock->run = lock->last_holder == holder ? lock->run + 1 : 0;
-    lock->last_holder = holder;
-    if (lock->run >= (uint32_t)FIRST_RUN << lock->revocations)
-        consider_favour(lock, self);
+    if (unlikely(dapl_lock_words[0] == &no_word) && can_bias)
+        take_words();
+    dapl_lock_word *word = dapl_lock_words[lock->rank];
+    take_unbiased(lock);
+    lock->run = lock->last_holder == word ? lock->run + 1 : 0;
+    lock->last_holder = word;
+    if (lock->run >= FIRST_RUN << lock->short_biases)
+        consider_bias(lock, word);
+}
+
+void dapl_lock_forget(struct dapl_lock *lock)
+{
+    dapl_note_locked(lock, lock->rank);
+    take_unbiased(lock);
+    lock->run = lock->short_biases = 0;
+    dapl_unlock(lock);
 }

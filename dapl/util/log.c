@@ -4,6 +4,7 @@
 #include <stdarg.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -12,7 +13,14 @@
 enum { MESSAGE_MAX = 640, REMEMBERED_MESSAGES = 256 };
 
 atomic_uint dapl_log_mask = DAPL_LOG_ERROR;
-static _Thread_local char open_reason[MESSAGE_MAX];
+
+/* Each thread's reason is on the heap, to keep the library's static TLS small. */
+static pthread_key_t reason_key;
+
+__attribute__((constructor)) static void make_reason_key(void)
+{
+    pthread_key_create(&reason_key, free);
+}
 
 /* One write, past stdio, so that the lines of threads and ranks do not mix. */
 static void emit(const char *stamp, const char *text)
@@ -71,25 +79,41 @@ DAPL_COLD void dapl_log_line(const char *format, ...)
     emit(stamp, text);
 }
 
+static void set_reason(const char *text)
+{
+    const int saved_errno = errno;
+    char *reason = pthread_getspecific(reason_key);
+    if (!reason && *text)
+        pthread_setspecific(reason_key, reason = malloc(MESSAGE_MAX));
+    if (reason)
+        snprintf(reason, MESSAGE_MAX, "%s", text);
+    errno = saved_errno;
+}
+
 void dapl_open_absent(const char *format, ...)
 {
-    FORMAT_INTO(open_reason, format);
+    char text[MESSAGE_MAX];
+    FORMAT_INTO(text, format);
+    set_reason(text);
     if (dapl_log_enabled(DAPL_LOG_WARNING))
-        emit("", open_reason);
+        emit("", text);
 }
 
 void dapl_open_fault(const char *format, ...)
 {
-    FORMAT_INTO(open_reason, format);
-    dapl_error("%s", open_reason);
+    char text[MESSAGE_MAX];
+    FORMAT_INTO(text, format);
+    set_reason(text);
+    dapl_error("%s", text);
 }
 
 const char *dapl_open_reason(void)
 {
-    return open_reason;
+    const char *reason = pthread_getspecific(reason_key);
+    return reason ? reason : "";
 }
 
 void dapl_open_reason_clear(void)
 {
-    open_reason[0] = '\0';
+    set_reason("");
 }

@@ -22,26 +22,35 @@ bool dapl_loop_is_current(const struct dapl_loop *loop)
 
 void dapl_loop_lock(struct dapl_loop *loop)
 {
-    if (pthread_mutex_trylock(loop->mutex) == 0)
+    dapl_note_locked(loop->mutex, DAPL_RANK_IA);
+    if (pthread_mutex_trylock(loop->mutex) != 0) {
+        loop->callers++;
+        pthread_mutex_lock(loop->mutex);
+        loop->callers--;
+    }
+    if (dapl_loop_is_current(loop))
+        loop->defers_wakes = true;
+}
+
+void dapl_loop_unlock(struct dapl_loop *loop)
+{
+    const bool is_current = dapl_loop_is_current(loop);
+    dapl_note_unlocked(loop->mutex);
+    pthread_mutex_unlock(loop->mutex);
+    if (!is_current)
         return;
-    loop->callers++;
-    pthread_mutex_lock(loop->mutex);
-    loop->callers--;
+    loop->defers_wakes = false;
+    while (loop->sleeper_count)
+        dapl_futex_wake(loop->sleepers[--loop->sleeper_count], 1);
 }
 
 void dapl_loop_wake(struct dapl_loop *loop, atomic_uint *futex)
 {
-    if (dapl_loop_is_current(loop) && loop->sleeper_count < DAPL_COUNT_OF(loop->sleepers))
+    if (dapl_loop_is_current(loop) && loop->defers_wakes &&
+        loop->sleeper_count < DAPL_COUNT_OF(loop->sleepers))
         loop->sleepers[loop->sleeper_count++] = futex;
     else
         dapl_futex_wake(futex, 1);
-}
-
-void dapl_loop_end_turn(struct dapl_loop *loop)
-{
-    pthread_mutex_unlock(loop->mutex);
-    while (loop->sleeper_count)
-        dapl_futex_wake(loop->sleepers[--loop->sleeper_count], 1);
 }
 
 int dapl_watch_add(struct dapl_loop *loop, struct dapl_watch *watch, int fd, uint32_t events)
@@ -86,6 +95,7 @@ static void advance_alarm(struct dapl_loop *loop)
 
 void dapl_timer_start(struct dapl_loop *loop, struct dapl_timer *timer, uint64_t deadline)
 {
+    dapl_assert_locked(loop->mutex);
     if (deadline == DAPL_NEVER) {
         dapl_timer_stop(loop, timer);
         return;
@@ -96,6 +106,7 @@ void dapl_timer_start(struct dapl_loop *loop, struct dapl_timer *timer, uint64_t
 
 void dapl_timer_stop(struct dapl_loop *loop, struct dapl_timer *timer)
 {
+    dapl_assert_locked(loop->mutex);
     dapl_heap_remove(&loop->timers, &timer->node);
 }
 
@@ -160,19 +171,19 @@ static void *run(void *argument)
 {
     struct dapl_loop *loop = argument;
     current_loop = loop;
-    dapl_lock_decline_favour();
+    dapl_lock_decline_bias();
     pthread_setname_np(pthread_self(), "dapl-progress");
     loop->thread_id = (unsigned)gettid();
     dapl_futex_wake(&loop->thread_id, 1);
 
-    pthread_mutex_lock(loop->mutex);
+    dapl_loop_lock(loop);
     for (bool busy = run_tasks(loop); loop->running; busy = run_tasks(loop)) {
-        dapl_loop_end_turn(loop);
+        dapl_loop_unlock(loop);
         struct epoll_event events[EVENTS_PER_WAIT];
         const int count = epoll_wait(loop->epoll_fd, events, EVENTS_PER_WAIT, busy ? 0 : -1);
         for (int i = 0; busy && loop->callers && i < YIELDS_TO_CALLERS; i++)
             sched_yield();
-        pthread_mutex_lock(loop->mutex);
+        dapl_loop_lock(loop);
 
         for (int i = 0; i < count; i++) {
             struct dapl_watch *watch = dapl_map_get(&loop->watches, events[i].data.u64);
@@ -180,7 +191,7 @@ static void *run(void *argument)
                 watch->ready(watch, events[i].events);
         }
     }
-    dapl_loop_end_turn(loop);
+    dapl_loop_unlock(loop);
     return NULL;
 }
 
@@ -234,7 +245,7 @@ void dapl_loop_stop(struct dapl_loop *loop)
     dapl_loop_lock(loop);
     const bool was_running = loop->running;
     loop->running = false;
-    pthread_mutex_unlock(loop->mutex);
+    dapl_loop_unlock(loop);
     if (was_running) {
         dapl_eventfd_set(loop->wakeup.fd);
         pthread_join(loop->thread, NULL);

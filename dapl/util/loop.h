@@ -47,7 +47,9 @@ struct dapl_loop {
     uint64_t alarm_time;
     struct dapl_lock task_lock; /* a leaf */
     struct dapl_list tasks;
-    atomic_uint *sleepers[8]; /* to wake after this turn; the thread's own */
+    /* The thread's own. */
+    bool defers_wakes;
+    atomic_uint *sleepers[8];
     size_t sleeper_count;
 };
 
@@ -59,16 +61,16 @@ void dapl_loop_destroy(struct dapl_loop *loop);
 
 /* Takes the mutex. A busy progress thread lets such a caller in between its tasks. */
 void dapl_loop_lock(struct dapl_loop *loop);
+void dapl_loop_unlock(struct dapl_loop *loop);
 
 bool dapl_loop_is_current(const struct dapl_loop *loop);
 
 /*
  * Wakes a thread that sleeps on a futex. From any thread, under any lock. A handler's wake-ups wait
- * for the end of its turn, or the sleeper would only run into the locks that the handler holds.
+ * until it lets go of the mutex, or the sleeper would only run into the locks that the handler
+ * holds.
  */
 void dapl_loop_wake(struct dapl_loop *loop, atomic_uint *futex);
-/* Releases the mutex and makes those wake-ups: for a handler that is about to call the consumer. */
-void dapl_loop_end_turn(struct dapl_loop *loop);
 
 /* Set watch->ready first. Returns 0 or an errno value. Remove a watch before closing its fd. */
 int dapl_watch_add(struct dapl_loop *loop, struct dapl_watch *watch, int fd, uint32_t events);

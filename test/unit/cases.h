@@ -15,6 +15,7 @@
     } while (0)
 
 void add_fsm_tests(Suite *suite);
+void add_lock_tests(Suite *suite);
 void add_util_tests(Suite *suite);
 void add_device_tests(Suite *suite);
 void add_teardown_tests(Suite *suite);
