@@ -4,7 +4,7 @@
  * InfiniBand: each IPv4 /24 is a subnet. A port's LID is the last byte of its address, so that two
  * subnets use the same LIDs, and its GUID ends in the whole address. Ports with an even LID are
  * limited members of IPoIB's partition, and are the virtual functions of a family that has them. A
- * datagram's TTL tells whether it was sent with a GRH.
+ * datagram's traffic class tells whether it was sent with a GRH.
  *
  * RoCE with v1 GIDs: real entry N appears as 2N (v1) and 2N+1 (v2), and only v2 is forwarded.
  */
@@ -20,7 +20,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { ADDRESS_AT = 12, REAL_GIDS = 32, TTL_WITHOUT_GRH = 200, TTL_WITH_GRH = 201 };
+enum { ADDRESS_AT = 12, REAL_GIDS = 32, CLASS_WITH_GRH = 8 };
 
 static const uint8_t roce_prefix[ADDRESS_AT] = {[10] = 0xff, 0xff};
 static const uint8_t infiniband_prefix[ADDRESS_AT] = {0xfe, 0x80, [9] = 0x02, 0xc9, 0x03};
@@ -169,19 +169,20 @@ int ibv_query_gid(struct ibv_context *context, uint8_t port, int index, union ib
     return error && error != ENODATA ? -1 : 0;
 }
 
-static struct ibv_ah_attr real_path(struct device *device, struct in_addr to, uint8_t ttl)
+static struct ibv_ah_attr real_path(struct device *device, struct in_addr to, uint8_t class)
 {
     own_address(device);
-    return (struct ibv_ah_attr){
-        .grh = {gid_from(roce_prefix, to), .sgid_index = device->address_gid, .hop_limit = ttl},
-        .is_global = 1,
-        .port_num = 1};
+    return (struct ibv_ah_attr){.grh = {gid_from(roce_prefix, to),
+                                        .sgid_index = device->address_gid, .hop_limit = 64,
+                                        .traffic_class = class},
+                                .is_global = 1,
+                                .port_num = 1};
 }
 
 /* It leads back to this port, and the caller names a QP that does not exist. */
 void path_to_nowhere(struct device *device, struct ibv_ah_attr *path)
 {
-    *path = real_path(device, own_address(device), 1);
+    *path = real_path(device, own_address(device), 0);
 }
 
 int path_to_real(struct device *device, struct ibv_ah_attr *path, bool *leads_nowhere)
@@ -202,7 +203,7 @@ int path_to_real(struct device *device, struct ibv_ah_attr *path, bool *leads_no
     *leads_nowhere = path->dlid < 1 || path->dlid > 254 ||
                      (path->is_global ? memcmp(path->grh.dgid.raw, its_gid.raw, 16) != 0
                                       : needs_grh(path->dlid));
-    *path = real_path(device, to, path->is_global ? TTL_WITH_GRH : TTL_WITHOUT_GRH);
+    *path = real_path(device, to, path->is_global ? CLASS_WITH_GRH : 0);
     return 0;
 }
 
@@ -251,7 +252,7 @@ void datagram_arrives(struct device *device, struct work *work)
     segments_gather(&header, work->segments, sizeof header);
     const struct ip ip = header.ip;
     work->wc.slid = ntohl(ip.ip_src.s_addr) & 0xff;
-    if (ip.ip_ttl == TTL_WITH_GRH) {
+    if (ip.ip_tos == CLASS_WITH_GRH) {
         header.grh = (struct ibv_grh){.version_tclass_flow = htonl(6u << 28),
                                       .next_hdr = 0x1b,
                                       .sgid = gid_from(infiniband_prefix, ip.ip_src),
