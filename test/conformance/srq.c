@@ -231,7 +231,13 @@ TEST(resize_keeps_the_posted_buffers)
     FAILS(DAT_INVALID_STATE, dat_srq_resize(pool.srq, DEPTH - 1));
     FAILS(DAT_INVALID_PARAMETER,
           dat_srq_resize(pool.srq, server_node()->attr.max_recv_per_srq + 1));
-    OK(dat_srq_resize(pool.srq, QUEUE_DEPTH));
+    const DAT_RETURN result = dat_srq_resize(pool.srq, QUEUE_DEPTH);
+    if (DAT_GET_TYPE(result) == DAT_MODEL_NOT_SUPPORTED) {
+        deliver(&pool.client, 0, DEPTH);
+        expect_received(&pool.server, 0, DEPTH);
+        test_skip("the device cannot enlarge a shared receive queue");
+    }
+    OK(result);
     CHECK(srq_parameters(pool.srq).max_recv_dtos >= QUEUE_DEPTH);
     supply(&pool, DEPTH, QUEUE_DEPTH - DEPTH);
     deliver(&pool.client, 0, QUEUE_DEPTH);
