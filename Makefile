@@ -20,7 +20,7 @@ sanitize = $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fn
 # DIR may begin with ~, and may be the dat2 directory itself.
 dat_headers = $(patsubst %/dat2,%,$(patsubst %/,%,$(patsubst ~/%,$(HOME)/%,$(DAT_HEADERS))))
 ALL_CPPFLAGS = -I. $(if $(dat_headers),-isystem '$(dat_headers)') -D_GNU_SOURCE \
-	-DDAPL_VERSION='"$(VERSION)"' $(CPPFLAGS)
+	-include packaging/older-glibc.h -DDAPL_VERSION='"$(VERSION)"' $(CPPFLAGS)
 ALL_CFLAGS = -std=c11 -Wall -Wextra -Wstrict-prototypes -pthread -fPIC $(sanitize) $(CFLAGS)
 # Packing neighbouring counters into vectors costs the data path more than it saves.
 LIBRARY_CFLAGS = -fvisibility=hidden -fno-plt -fno-tree-slp-vectorize $(LTO)
