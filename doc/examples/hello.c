@@ -6,14 +6,9 @@
  *   ./hello soft 7471 127.0.0.1 'Hello, DAT'       the client: also an address and the text
  */
 #include <arpa/inet.h>
-#include <dat2/udat.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
-#define CHECK(call) check(call, #call)
-
-enum { QUEUE_LENGTH = 8, CONNECT_TIMEOUT_US = 10000000 };
+#include "example.h"
 
 static DAT_IA_HANDLE ia;
 static DAT_EP_HANDLE ep;
@@ -22,42 +17,6 @@ static DAT_LMR_CONTEXT context;                     /* the key to `memory` */
 static struct {
     char in[256], out[256];
 } memory;
-
-static void check(DAT_RETURN status, const char *call)
-{
-    const char *type, *subtype;
-
-    if (status == DAT_SUCCESS)
-        return;
-    dat_strerror(status, &type, &subtype);
-    fprintf(stderr, "%s: %s %s\n", call, type, subtype);
-    exit(1);
-}
-
-static DAT_EVENT_DATA await(DAT_EVD_HANDLE evd, DAT_EVENT_NUMBER wanted)
-{
-    DAT_EVENT event;
-    DAT_COUNT more;
-
-    CHECK(dat_evd_wait(evd, DAT_TIMEOUT_INFINITE, 1, &event, &more));
-    if (event.event_number != wanted) {
-        fprintf(stderr, "got event %#x, not %#x\n", event.event_number, wanted);
-        exit(1);
-    }
-    return event.event_data;
-}
-
-/* Every post completes once: with success, or flushed when the connection ends. */
-static int await_length(DAT_EVD_HANDLE evd)
-{
-    DAT_EVENT_DATA data = await(evd, DAT_DTO_COMPLETION_EVENT);
-
-    if (data.dto_completion_event_data.status != DAT_DTO_SUCCESS) {
-        fprintf(stderr, "a transfer ended with status %d\n", data.dto_completion_event_data.status);
-        exit(1);
-    }
-    return data.dto_completion_event_data.transfered_length;
-}
 
 static void open_endpoint(char *adapter)
 {
@@ -103,7 +62,7 @@ static void run_server(DAT_CONN_QUAL port)
     CHECK(dat_cr_accept(request.cr_arrival_event_data.cr_handle, ep, 0, NULL));
     await(connections, DAT_CONNECTION_EVENT_ESTABLISHED);
 
-    int length = await_length(receives);
+    int length = await_completion(receives).transfered_length;
     printf("the client says: %.*s\n", length, memory.in);
     post_send(memory.in, length);
 }
@@ -115,8 +74,8 @@ static void run_client(struct sockaddr_in *server, DAT_CONN_QUAL port, const cha
     await(connections, DAT_CONNECTION_EVENT_ESTABLISHED);
 
     post_send(text, strlen(text));
-    await_length(sends);
-    int length = await_length(receives);
+    await_completion(sends);
+    int length = await_completion(receives).transfered_length;
     printf("the server says: %.*s\n", length, memory.in);
     CHECK(dat_ep_disconnect(ep, DAT_CLOSE_GRACEFUL_FLAG));
 }

@@ -1,4 +1,5 @@
-TEST_PROGRAMS += $(BUILD)/test/hello $(BUILD)/test/epoll_server
+EXAMPLES := $(patsubst doc/examples/%.c,$(BUILD)/test/%,$(wildcard doc/examples/*.c))
+TEST_PROGRAMS += $(EXAMPLES)
 
-$(BUILD)/test/hello $(BUILD)/test/epoll_server: $(BUILD)/test/%: $(BUILD)/obj/doc/examples/%.o $(LIBDAT)
+$(EXAMPLES): $(BUILD)/test/%: $(BUILD)/obj/doc/examples/%.o $(LIBDAT)
 	$(call link_program)
