@@ -1,9 +1,9 @@
 # `make rpm` installs the Enterprise Linux 8 build in %%{staged}, and this packs it. It holds on any
 # distribution's rpmbuild, so it names directories and the payload's format itself.
 %global debug_package %{nil}
+%global __os_install_post %{nil}
 %global _binary_payload w9.gzdio
 %global _build_id_links none
-%global _build_name_fmt %%{NAME}-%%{VERSION}-%%{RELEASE}.%%{ARCH}.rpm
 
 Name: dapl-ng
 Version: %{our_version}
@@ -39,6 +39,8 @@ tests an adapter, and dapltest measures it.
 
 %install
 cp -a %{staged}/usr %{buildroot}
+# Older versions of rpmbuild look for sonames only in executable files.
+chmod 755 %{buildroot}/usr/lib64/*.so.2.*
 install -D -m 644 -t %{buildroot}/usr/share/doc/dapl-ng README.md
 install -D -m 644 -t %{buildroot}/usr/share/doc/dapl-ng/doc doc/*.md doc/*.svg
 

@@ -68,6 +68,7 @@ rpm: el8
 	@$(call install_packages,$(RPM_PACKAGES))
 	@rm -rf $(el8)/staged/rpm $(BUILD)/rpm
 	@$(MAKE) $(el8_settings) install DESTDIR=$(el8)/staged/rpm PREFIX=/usr LIBDIR=/usr/lib64 >/dev/null
-	rpmbuild --quiet -bb --build-in-place -D '_topdir $(el8)/rpmbuild' -D '_rpmdir $(abspath $(BUILD))/rpm' \
+	@rpmbuild --quiet -bb --build-in-place -D '_topdir $(el8)/rpmbuild' -D '_rpmdir $(abspath $(BUILD))/rpm' \
+		-D '_build_name_fmt %%{NAME}-%%{VERSION}-%%{RELEASE}.%%{ARCH}.rpm' \
 		-D 'staged $(el8)/staged/rpm' -D 'our_version $(VERSION)' packaging/dapl-ng.spec
 	@ls $(BUILD)/rpm/*.rpm

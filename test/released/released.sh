@@ -25,4 +25,5 @@ put_old_programs_on_new_libraries() {
 }
 
 # Options that leave out the tests in wrong-results.
+# shellcheck disable=SC2034
 mapfile -t but_wrong_results < <(sed -nE 's/^([a-z][^ ]*).*/-x\1/p' test/released/wrong-results)
