@@ -100,6 +100,13 @@ DAT_RETURN dapl_tp_qp_create(const struct dapl_ep_view *ep, struct dapl_qp **qp)
 void dapl_tp_qp_error(struct dapl_qp *qp);
 /* After an error: whether those SRQ buffers can all be polled. If not, signal PROGRESS later. */
 bool dapl_tp_qp_is_quiet(const struct dapl_qp *qp);
+/* Waits until they can, before a destroy that would lose them. It has no lock but the IA's. */
+void dapl_tp_qp_await_quiet(struct dapl_qp *qp);
+/*
+ * Has the EP's lock, and may be slow. Makes room in the CQ for `wanted` of a queue's operations,
+ * and returns how many may now be outstanding: fewer, if the CQ cannot grow.
+ */
+uint32_t dapl_tp_qp_room(struct dapl_qp *qp, bool is_receive, uint32_t wanted);
 /*
  * Also has the locks of both DTO EVDs, which the core has just polled dry; nothing more is posted.
  * The core polls them once more, and after that no poll may touch a shadow of this QP, or its view.
@@ -201,7 +208,8 @@ void dapl_srq_ran_low(struct dapl_srq *srq); /* fewer buffers are left than the 
 
 /* The rest need the IA's lock and no other. */
 void dapl_srq_fail(struct dapl_srq *srq);
-void dapl_evd_fail(struct dapl_evd *evd); /* its CQ overran or failed */
+void dapl_evd_fail(struct dapl_evd *evd);    /* its CQ overran or failed */
+void dapl_evd_collect(struct dapl_evd *evd); /* polls its CQ dry */
 /*
  * The adapter was removed (`for_good`), lost its link or lost its address: one async event, and
  * every connection breaks.

@@ -44,6 +44,7 @@ enum dapl_dto_flags {
     DAPL_DTO_SHARED = 0x800,     /* an SRQ's buffer */
     DAPL_DTO_EXTENDED = 0x1000,  /* its event is not a plain DTO completion */
     DAPL_DTO_FIRST = 0x2000,     /* a connection's first receive, which may beat ESTABLISHED */
+    DAPL_DTO_SPLIT = 0x4000,     /* the transport sets it, on what it posts in several parts */
 };
 
 /* It begins like the event data of a plain success, so that completing it is one copy. */
@@ -60,7 +61,8 @@ struct dapl_dto {
     };
     uint64_t end;   /* its place in the queue, plus one */
     uint32_t index; /* in its queue or SRQ, and constant: for a transport's parallel arrays */
-    struct dapl_queue *queue; /* NULL for an SRQ's buffer */
+    uint16_t parts_left, parts_status; /* the transport's own, with DAPL_DTO_SPLIT */
+    struct dapl_queue *queue;          /* NULL for an SRQ's buffer */
 };
 
 #define DAPL_DTO_MIRRORS(ours, theirs)                                                             \

@@ -19,6 +19,7 @@ enum { DAPL_NAMED_ATTR_MAX = 24, DAPL_NAMED_VALUE_MAX = 72 };
 struct dapl_abilities {
     int max_connect_data, max_accept_data, max_reject_data; /* at most DAPL_PRIVATE_DATA_MAX */
     int max_srq_segments;
+    int max_depth; /* of a queue that is worth trying, if that is more than is advertised */
     uint32_t mtu; /* the largest datagram, 256 to 4096 */
     bool atomics, immediate_data, datagrams;
     bool pz_windows, ep_windows;

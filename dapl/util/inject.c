@@ -96,6 +96,16 @@ DAPL_COLD bool dapl_inject_decide_failure(const char *call)
     return true;
 }
 
+DAPL_COLD bool dapl_inject_decide_by_name(const char *call)
+{
+    dapl_lock(&lock);
+    const bool named = strcmp(call, current.fail_call) == 0;
+    dapl_unlock(&lock);
+    if (named)
+        dapl_error("injected a failure into every %s", call);
+    return named;
+}
+
 bool dapl_inject_wants_breaks(void)
 {
     dapl_process_lock(&lock);

@@ -32,6 +32,14 @@ static inline bool dapl_inject_fails(const char *call)
     return dapl_inject_is_on() && dapl_inject_decide_failure(call);
 }
 
+bool dapl_inject_decide_by_name(const char *call);
+
+/* For a call that acquires nothing, which fails only if the plan names it. */
+static inline bool dapl_inject_names(const char *call)
+{
+    return dapl_inject_is_on() && dapl_inject_decide_by_name(call);
+}
+
 /* DAPL_TRY(NULL, ibv_alloc_pd, context): the call's result, or `failure` if it is made to fail. */
 #define DAPL_TRY(failure, call, ...) (dapl_inject_fails(#call) ? (failure) : call(__VA_ARGS__))
 

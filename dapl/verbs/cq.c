@@ -1,5 +1,5 @@
-/* Completion queues. A work request's id is the address of its shadow. */
-#include <fcntl.h>
+/* Polling and arming completion queues. A work request's id is the address of its shadow. */
+#include <errno.h>
 
 #include "dapl/util/cancel.h"
 #include "dapl/util/log.h"
@@ -12,51 +12,11 @@ enum { SINGLE_POLLS = DAPL_VERBS_BATCH - 1 };
 
 const struct dapl_dto dapl_verbs_no_dto = {.flags = DAPL_DTO_MARKER};
 
-DAT_RETURN dapl_tp_cq_create(struct dapl_ia *ia, struct dapl_evd *evd, struct dapl_lock *evd_lock,
-                             uint64_t depth, struct dapl_cq **result)
+void dapl_verbs_ring_fail(struct dapl_verbs_ring *ring)
 {
-    struct dapl_cq *cq = dapl_calloc(1, sizeof(*cq));
-    if (!cq)
-        return DAPL_NO_MEMORY;
-    cq->ia = ia;
-    cq->lock = evd_lock;
-    cq->channel = DAPL_TRY(NULL, ibv_create_comp_channel, ia->device->context);
-    if (cq->channel)
-        cq->verbs =
-            DAPL_TRY(NULL, ibv_create_cq, ia->device->context, (int)depth, evd, cq->channel, 0);
-    if (!cq->verbs) {
-        const DAT_RETURN status = dapl_verbs_shortage(ia, "a completion queue", DAT_RESOURCE_TEVD);
-        dapl_tp_cq_destroy(cq);
-        return status;
-    }
-    fcntl(cq->channel->fd, F_SETFL, O_NONBLOCK);
-    *result = cq;
-    return DAT_SUCCESS;
-}
-
-void dapl_tp_cq_reserve(struct dapl_cq *cq, uint64_t depth)
-{
-    const uint64_t size = cq->verbs->cqe, most = cq->ia->device->attr.max_cqe;
-    /* Few programs fill every queue at once, so a CQ that cannot grow is used as it is. */
-    if (depth > size && size < most &&
-        DAPL_TRY(-1, ibv_resize_cq, cq->verbs, (int)DAPL_MIN(DAPL_MAX(depth, 2 * size), most)) != 0)
-        dapl_trace(DAPL_LOG_WARNING,
-                   "%s: a completion queue cannot grow beyond %d entries, and may overrun",
-                   cq->ia->name, cq->verbs->cqe);
-    if (depth > (uint64_t)cq->verbs->cqe) {
-        cq->may_overrun = true;
-        cq->single_polls = 0;
-    }
-}
-
-void dapl_tp_cq_destroy(struct dapl_cq *cq)
-{
-    if (cq->verbs)
-        ibv_destroy_cq(cq->verbs);
-    if (cq->channel)
-        ibv_destroy_comp_channel(cq->channel);
-    dapl_map_clear(&cq->srq_eps);
-    free(cq);
+    struct dapl_cq *cq = ring->cq;
+    if (!atomic_exchange(&ring->has_failed, true) && cq->evd)
+        dapl_task_defer(&cq->device->ia->loop, &cq->failure_task);
 }
 
 int dapl_tp_cq_fd(const struct dapl_cq *cq)
@@ -64,10 +24,25 @@ int dapl_tp_cq_fd(const struct dapl_cq *cq)
     return cq->channel->fd;
 }
 
+void dapl_verbs_ring_arm(struct dapl_verbs_ring *ring)
+{
+    const struct dapl_cq *cq = ring->cq;
+    if (cq->last_armed != DAPL_VERBS_UNARMED &&
+        !DAPL_VERBS_CHECK(cq->device, ibv_req_notify_cq, ring->verbs,
+                          cq->last_armed == DAPL_VERBS_ARMED_SOLICITED))
+        dapl_verbs_ring_fail(ring);
+}
+
+/*
+ * On mlx4 and mlx5, arming does nothing until the ring's last event has been read. That event keeps
+ * the descriptor readable, though, and whoever reads it arms again.
+ */
 void dapl_tp_cq_arm(struct dapl_cq *cq, bool solicited_only)
 {
     DAPL_HOLD_OFF_CANCEL();
-    ibv_req_notify_cq(cq->verbs, solicited_only);
+    cq->last_armed = solicited_only ? DAPL_VERBS_ARMED_SOLICITED : DAPL_VERBS_ARMED;
+    dapl_list_each (struct dapl_verbs_ring, ring, &cq->rings, link)
+        dapl_verbs_ring_arm(ring);
 }
 
 void dapl_tp_cq_acknowledge(struct dapl_cq *cq)
@@ -75,41 +50,70 @@ void dapl_tp_cq_acknowledge(struct dapl_cq *cq)
     DAPL_HOLD_OFF_CANCEL();
     struct ibv_cq *verbs;
     void *context;
-    if (ibv_get_cq_event(cq->channel, &verbs, &context) == 0)
+    for (int i = 0; i < cq->ring_count && ibv_get_cq_event(cq->channel, &verbs, &context) == 0; i++)
         ibv_ack_cq_events(verbs, 1);
 }
 
-void dapl_verbs_cq_retire(struct dapl_cq *cq, uint32_t qpn)
+void dapl_verbs_cq_poll_next(struct dapl_cq *cq, struct dapl_verbs_ring *ring)
 {
-    dapl_map_remove(&cq->srq_eps, cq->retired_qpn);
-    cq->retired_qpn = qpn;
+    cq->verbs = ring->verbs;
+    cq->turn = (int64_t)ring->most;
+    cq->single_polls = 0;
 }
 
-bool dapl_verbs_cq_enrol(const struct dapl_ep_view *ep, uint32_t qpn)
+static DAPL_COLD enum dapl_yield poll_failed(struct dapl_cq *cq)
 {
-    struct dapl_cq *cq = ep->receive_cq;
-    dapl_lock(cq->lock);
-    dapl_verbs_cq_retire(cq, 0);
-    const bool enrolled = dapl_map_put(&cq->srq_eps, qpn, (void *)ep);
-    dapl_unlock(cq->lock);
-    return enrolled;
+    dapl_error("%s: ibv_poll_cq failed, so completions may be lost; dmesg may say why",
+               cq->device->ia->name);
+    dapl_verbs_ring_fail(cq->verbs->cq_context);
+    return DAPL_YIELD_NOTHING;
+}
+
+/* A ring keeps its turn until it is dry, or has yielded all that it could have held. */
+static int poll_rings(struct dapl_cq *cq)
+{
+    int count = 0;
+    for (int left = cq->ring_count; left > 0 && count <= 0; left--) {
+        count = dapl_inject_names("ibv_poll_cq")
+                    ? -1
+                    : ibv_poll_cq(cq->verbs, DAPL_VERBS_BATCH, cq->batch);
+        if (count < 0)
+            poll_failed(cq);
+        if (count < DAPL_VERBS_BATCH || (cq->turn -= count) <= 0) {
+            const struct dapl_verbs_ring *ring = cq->verbs->cq_context;
+            struct dapl_list *next =
+                ring->link.next == &cq->rings ? cq->rings.next : ring->link.next;
+            dapl_verbs_cq_poll_next(cq, dapl_container_of(next, struct dapl_verbs_ring, link));
+        }
+    }
+    return count;
+}
+
+/* Whether there is one ring, and each of its completions can be taken at its word. */
+DAPL_INLINE bool is_plain(const struct dapl_cq *cq)
+{
+    return cq->ring_count == 1 && !cq->orphans &&
+           !atomic_load_explicit(&cq->may_overrun, memory_order_relaxed) && !dapl_inject_is_on();
 }
 
 /*
  * Asking for a batch makes the driver look past the last completion, which delays a lone one. So
  * after a batch of one, the next few polls ask for no more.
  */
-static const struct ibv_wc *take_from_batch(struct dapl_cq *cq)
+DAPL_INLINE const struct ibv_wc *take_from_batch(struct dapl_cq *cq, bool plain)
 {
     struct ibv_wc *wc = cq->next;
     cq->single_polls = 0;
     if (wc == cq->end) {
-        const int count = ibv_poll_cq(cq->verbs, DAPL_VERBS_BATCH, cq->batch);
+        const int count =
+            plain ? ibv_poll_cq(cq->verbs, DAPL_VERBS_BATCH, cq->batch) : poll_rings(cq);
+        if (unlikely(count < 0) && plain)
+            poll_failed(cq);
         if (count <= 0)
             return NULL;
         wc = cq->batch;
         cq->end = wc + count;
-        cq->single_polls = count == 1 && !cq->may_overrun ? SINGLE_POLLS : 0;
+        cq->single_polls = count == 1 && plain ? SINGLE_POLLS : 0;
     }
     cq->next = wc + 1;
     return wc;
@@ -120,14 +124,35 @@ DAPL_INLINE struct dapl_dto *shadow_of(const struct ibv_wc *wc)
     return (struct dapl_dto *)(uintptr_t)wc->wr_id;
 }
 
+/* NULL for an orphan. */
+static const struct dapl_ep_view *owner_of(const struct dapl_cq *cq, const struct ibv_wc *wc)
+{
+    const struct dapl_qp *qp = dapl_map_get(&cq->qps, wc->qp_num);
+    if (qp)
+        return qp->ep;
+    return wc->qp_num == cq->retired_number ? cq->retired_ep : NULL;
+}
+
+/* A split read completes with its last part, and has the status of the first that failed. */
+static bool is_last_part(struct dapl_dto *dto, DAT_DTO_COMPLETION_STATUS *status)
+{
+    if (dto->parts_status == DAT_DTO_SUCCESS)
+        dto->parts_status = (uint16_t)*status;
+    *status = dto->parts_status;
+    return --dto->parts_left == 0;
+}
+
 /* The shadow says what the operation was: a failed completion's opcode is undefined. */
 static enum dapl_yield complete(struct dapl_cq *cq, const struct ibv_wc *wc, DAT_EVENT *event)
 {
     struct dapl_dto *dto = shadow_of(wc);
-    if (dto == &dapl_verbs_no_dto || (cq->may_overrun && dapl_dto_follows_loss(dto)))
+    if (dto == &dapl_verbs_no_dto || (cq->orphans && !owner_of(cq, wc)) ||
+        (cq->may_overrun && dapl_dto_follows_loss(dto)))
         return DAPL_YIELD_NOTHING;
     struct dapl_outcome outcome = {.status =
                                        dapl_verbs_status(wc->status, dto->op == DAPL_OP_RECEIVE)};
+    if ((dto->flags & DAPL_DTO_SPLIT) && !is_last_part(dto, &outcome.status))
+        return DAPL_YIELD_NOTHING;
     if (wc->status == IBV_WC_SUCCESS && dto->op == DAPL_OP_RECEIVE) {
         outcome.length = wc->byte_len;
         if (wc->wc_flags & (IBV_WC_WITH_IMM | WITH_INVALIDATE)) {
@@ -137,7 +162,8 @@ static enum dapl_yield complete(struct dapl_cq *cq, const struct ibv_wc *wc, DAT
             outcome.value = wc->invalidated_rkey;
         }
     }
-    if ((dto->flags & DAPL_DTO_SHARED) && !(outcome.taker = dapl_map_get(&cq->srq_eps, wc->qp_num)))
+    /* An SRQ's buffer does not know who takes it. */
+    if ((dto->flags & DAPL_DTO_SHARED) && !(outcome.taker = owner_of(cq, wc)))
         return DAPL_YIELD_NOTHING;
     return dapl_dto_complete(dto, &outcome, event);
 }
@@ -147,7 +173,7 @@ static DAPL_NOINLINE enum dapl_yield poll_on(struct dapl_cq *cq, const struct ib
 {
     enum dapl_yield yield = DAPL_YIELD_NOTHING;
     while (wc && (yield = complete(cq, wc, event)) == DAPL_YIELD_NOTHING)
-        wc = take_from_batch(cq);
+        wc = take_from_batch(cq, is_plain(cq));
     return yield;
 }
 
@@ -163,15 +189,18 @@ DAPL_INLINE enum dapl_yield deliver(struct dapl_cq *cq, const struct ibv_wc *wc,
 
 static DAPL_NOINLINE DAPL_HOT enum dapl_yield poll_batch(struct dapl_cq *cq, DAT_EVENT *event)
 {
-    const struct ibv_wc *wc = take_from_batch(cq);
-    return wc && !cq->may_overrun ? deliver(cq, wc, event) : poll_on(cq, wc, event);
+    if (unlikely(!is_plain(cq)))
+        return poll_on(cq, take_from_batch(cq, false), event);
+    const struct ibv_wc *wc = take_from_batch(cq, true);
+    return wc ? deliver(cq, wc, event) : DAPL_YIELD_NOTHING;
 }
 
 enum dapl_yield dapl_tp_cq_poll(struct dapl_cq *cq, DAT_EVENT *event)
 {
     if (unlikely(--cq->single_polls < 0))
         return poll_batch(cq, event);
-    if (ibv_poll_cq(cq->verbs, 1, cq->batch) <= 0)
-        return DAPL_YIELD_NOTHING;
+    const int count = ibv_poll_cq(cq->verbs, 1, cq->batch);
+    if (count <= 0)
+        return unlikely(count < 0) ? poll_failed(cq) : DAPL_YIELD_NOTHING;
     return deliver(cq, cq->batch, event);
 }

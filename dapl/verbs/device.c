@@ -5,33 +5,12 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "dapl/util/log.h"
 #include "dapl/verbs/objects.h"
 
 #define NOT_THERE DAPL_ERROR(DAT_PROVIDER_NOT_FOUND, DAT_NAME_NOT_REGISTERED)
-
-DAT_RETURN dapl_verbs_shortage(const struct dapl_ia *ia, const char *what,
-                               DAT_RETURN_SUBTYPE resource)
-{
-    const int error = errno;
-    struct rlimit limit;
-    if ((error == ENOMEM || error == EPERM) && getrlimit(RLIMIT_MEMLOCK, &limit) == 0 &&
-        limit.rlim_cur != RLIM_INFINITY)
-        dapl_error("%s: cannot pin memory for %s: the memlock limit is %ju KiB; raise it with "
-                   "`ulimit -l unlimited`, in "
-                   "/etc/security/limits.conf, or with LimitMEMLOCK=infinity for the batch "
-                   "system's daemon",
-                   ia->name, what, (uintmax_t)limit.rlim_cur / 1024);
-    else if (error == EMFILE)
-        dapl_error("%s: out of file descriptors for %s; raise the limit with `ulimit -n`", ia->name,
-                   what);
-    else
-        dapl_trace(DAPL_LOG_WARNING, "%s: cannot create %s: %s", ia->name, what, strerror(error));
-    return DAPL_ERROR(DAT_INSUFFICIENT_RESOURCES, resource);
-}
 
 /* To libibverbs, a device whose driver or device file is missing looks like an absent one. */
 static void explain_absence(const struct dapl_ia *ia, const char *name)
@@ -78,24 +57,25 @@ static bool choose_pkey(struct dapl_device *device, const char *name)
 {
     const int64_t wanted = device->ia->settings.ib_pkey;
     char present[256] = "";
+    bool is_member = !wanted;
     for (uint16_t i = 0; wanted && i < device->port_attr.pkey_tbl_len; i++) {
         __be16 key;
         if (ibv_query_pkey(device->context, device->port, i, &key) != 0 || !(be16toh(key) & 0x7fff))
             continue;
-        /* The top bit says only whether the port is a full member. */
-        if (((be16toh(key) ^ wanted) & 0x7fff) == 0) {
+        /* The top bit marks a full member. Two limited ones cannot talk, so that entry wins. */
+        if (((be16toh(key) ^ wanted) & 0x7fff) == 0 && (!is_member || (be16toh(key) & 0x8000))) {
             device->pkey_index = i;
-            return true;
+            is_member = true;
         }
         snprintf(present + strlen(present), sizeof(present) - strlen(present), " 0x%04x",
                  be16toh(key));
     }
-    if (wanted)
+    if (!is_member)
         dapl_open_fault("%s: DAPL_IB_PKEY=0x%04" PRIx64
                         " is not a partition of %s port %d, which has:%s; set one of those, or "
                         "have the subnet manager add it",
                         device->ia->name, wanted, name, device->port, present);
-    return !wanted;
+    return is_member;
 }
 
 static DAT_RETURN check_port(struct dapl_device *device, const char *name, int port)
@@ -105,6 +85,7 @@ static DAT_RETURN check_port(struct dapl_device *device, const char *name, int p
         dapl_open_fault("%s: cannot query %s; dmesg may say why", ia_name, name);
         return DAPL_NO_DEVICE_RESOURCE;
     }
+    device->is_iwarp = device->context->device->transport_type == IBV_TRANSPORT_IWARP;
     device->port = (uint8_t)port;
     if (port < 1 || port > device->attr.phys_port_cnt ||
         ibv_query_port(device->context, device->port, &device->port_attr) != 0) {
@@ -142,17 +123,6 @@ static void describe(struct dapl_ia *ia, const char *name)
     dapl_ia_add_attr(ia, "DAT_IB_PORT_NUMBER", "%d", device->port);
 }
 
-static DAT_RETURN watch_events(struct dapl_device *device)
-{
-    const int fd = device->context->async_fd;
-    device->async_watch.ready = dapl_verbs_async_ready;
-    fcntl(fd, F_SETFL, O_NONBLOCK);
-    if (dapl_watch_add(&device->ia->loop, &device->async_watch, fd, EPOLLIN) == 0)
-        return DAT_SUCCESS;
-    dapl_open_fault("%s: out of memory", device->ia->name);
-    return DAPL_NO_MEMORY;
-}
-
 DAT_RETURN dapl_verbs_open(struct dapl_ia *ia, const char *name, int port)
 {
     struct dapl_device *device = ia->device = dapl_calloc(1, sizeof(*device));
@@ -161,25 +131,38 @@ DAT_RETURN dapl_verbs_open(struct dapl_ia *ia, const char *name, int port)
         return DAPL_NO_MEMORY;
     }
     device->ia = ia;
+    device->users = 1;
+    dapl_list_init(&device->stuck_qps);
     DAT_RETURN status = open_context(device, name);
     if (status == DAT_SUCCESS)
         status = check_port(device, name, port < 0 ? 1 : port);
     if (status == DAT_SUCCESS)
-        status = watch_events(device);
+        status = dapl_verbs_async_start(device);
     if (status != DAT_SUCCESS) {
         dapl_verbs_close(ia);
         return status;
     }
-    dapl_verbs_derive_limits(ia, device->context->device->transport_type == IBV_TRANSPORT_IWARP);
+    dapl_verbs_try_device(device);
+    dapl_verbs_derive_limits(ia);
     describe(ia, name);
     return DAT_SUCCESS;
 }
 
 void dapl_verbs_close(struct dapl_ia *ia)
 {
-    dapl_watch_remove(&ia->loop, &ia->device->async_watch);
-    if (ia->device->context)
-        ibv_close_device(ia->device->context);
-    free(ia->device);
+    struct dapl_device *device = ia->device;
+    dapl_verbs_async_stop(device);
+    device->ia = NULL;
     ia->device = NULL;
+    dapl_verbs_device_put(device);
+}
+
+void dapl_verbs_device_put(struct dapl_device *device)
+{
+    if (--device->users)
+        return;
+    dapl_verbs_drop_stuck_qps(device);
+    if (device->context)
+        ibv_close_device(device->context);
+    free(device);
 }

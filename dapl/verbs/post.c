@@ -3,13 +3,50 @@
  * each post keeps only its own case. The consumer's segment list goes to the device as it is.
  */
 #include <errno.h>
+#include <inttypes.h>
+#include <string.h>
 
+#include "dapl/util/log.h"
 #include "dapl/verbs/objects.h"
 
 _Static_assert(sizeof(DAT_LMR_TRIPLET) == sizeof(struct ibv_sge) &&
                    offsetof(DAT_LMR_TRIPLET, segment_length) == offsetof(struct ibv_sge, length) &&
                    offsetof(DAT_LMR_TRIPLET, lmr_context) == offsetof(struct ibv_sge, lkey),
                "a triplet is a scatter/gather entry");
+
+/* For requests of no bytes. To cxgb4, key 0 is invalid and key 1 marks a read of the driver's own.
+ */
+enum { EMPTY_KEY = 2 };
+static const struct ibv_sge empty_segment = {.lkey = EMPTY_KEY};
+
+/* cxgb4 refuses every post from the moment the peer's FIN arrives, with the error for a bad one. */
+static bool has_ended(const struct dapl_qp *qp)
+{
+    struct ibv_qp_attr attr;
+    struct ibv_qp_init_attr unused;
+    if (ibv_query_qp(qp->verbs, &attr, IBV_QP_STATE, &unused) != 0)
+        return true;
+    /* An iWARP QP whose stream has closed in good order reads as INIT again. */
+    return attr.qp_state > IBV_QPS_RTS || (attr.qp_state < IBV_QPS_RTR && qp->pd->device->is_iwarp);
+}
+
+/* A driver's result as transport.h wants it. */
+static DAPL_COLD int refusal(const struct dapl_qp *qp, const char *call, int result)
+{
+    const int error = dapl_verbs_errno(result);
+    DAPL_HOLD_OFF_CANCEL();
+    if (error == ENOTCONN || has_ended(qp))
+        return ENOTCONN;
+    dapl_error("%s ep %" PRIu64 ": %s refused an operation: %s", qp->ep->ia->name, qp->ep->number,
+               call, strerror(error));
+    return error;
+}
+
+DAPL_INLINE int post_send(struct dapl_qp *qp, struct ibv_send_wr *wr)
+{
+    const int result = ibv_post_send(qp->verbs, wr, &qp->refused.request);
+    return unlikely(result) ? refusal(qp, "ibv_post_send", result) : 0;
+}
 
 /* Some adapters take a length of 0 for 2 GiB, and others check its key. */
 static int drop_empty_segments(const struct dapl_request *request, struct ibv_sge *kept)
@@ -30,6 +67,9 @@ DAPL_INLINE void set_segments(const struct dapl_request *request, struct ibv_sge
     *list = request->has_empty_segments ? scratch : (struct ibv_sge *)request->segments;
     *count = request->has_empty_segments ? drop_empty_segments(request, scratch)
                                          : request->segment_count;
+    /* cxgb4 and irdma read the first even if there is none. */
+    if (*count == 0)
+        *list = (struct ibv_sge *)&empty_segment;
 }
 
 DAPL_INLINE void describe_receive(struct ibv_recv_wr *wr, struct dapl_dto *dto,
@@ -45,18 +85,32 @@ DAPL_INLINE bool has_one_segment(const struct dapl_request *request)
     return request->segment_count == 1 && !request->has_empty_segments;
 }
 
+/* siw refuses a receive with no segments, and takes one that is empty. */
+static bool pad_receive(struct ibv_recv_wr *wr, int result)
+{
+    if (wr->num_sge || dapl_verbs_errno(result) != EINVAL)
+        return false;
+    wr->num_sge = 1;
+    return true;
+}
+
 int dapl_tp_post_receive(struct dapl_qp *qp, struct dapl_dto *dto,
                          const struct dapl_request *request)
 {
+    int result;
     if (has_one_segment(request)) {
         qp->receive.wr_id = (uintptr_t)dto;
         qp->receive.sg_list = (struct ibv_sge *)request->segments;
-        return ibv_post_recv(qp->verbs, &qp->receive, &qp->refused.receive);
+        result = ibv_post_recv(qp->verbs, &qp->receive, &qp->refused.receive);
+    } else {
+        struct ibv_sge scratch[DAPL_VERBS_MAX_SEGMENTS];
+        struct ibv_recv_wr wr, *refused;
+        describe_receive(&wr, dto, request, scratch);
+        do
+            result = ibv_post_recv(qp->verbs, &wr, &refused);
+        while (unlikely(result) && pad_receive(&wr, result));
     }
-    struct ibv_sge scratch[DAPL_VERBS_MAX_SEGMENTS];
-    struct ibv_recv_wr wr, *refused;
-    describe_receive(&wr, dto, request, scratch);
-    return ibv_post_recv(qp->verbs, &wr, &refused);
+    return unlikely(result) ? refusal(qp, "ibv_post_recv", result) : 0;
 }
 
 int dapl_tp_srq_post(struct dapl_shared_queue *queue, struct dapl_dto *dto,
@@ -65,7 +119,15 @@ int dapl_tp_srq_post(struct dapl_shared_queue *queue, struct dapl_dto *dto,
     struct ibv_sge scratch[DAPL_VERBS_MAX_SEGMENTS];
     struct ibv_recv_wr wr, *refused;
     describe_receive(&wr, dto, request, scratch);
-    return ibv_post_srq_recv(queue->verbs, &wr, &refused);
+    int result;
+    do
+        result = ibv_post_srq_recv(queue->verbs, &wr, &refused);
+    while (unlikely(result) && pad_receive(&wr, result));
+    if (likely(!result))
+        return 0;
+    const int error = dapl_verbs_errno(result);
+    dapl_verbs_check(queue->pd->device, "ibv_post_srq_recv", error);
+    return error;
 }
 
 DAPL_INLINE void set_target(struct ibv_send_wr *wr, enum ibv_wr_opcode opcode,
@@ -81,7 +143,6 @@ DAPL_INLINE void set_operation(struct ibv_send_wr *wr, const struct dapl_request
 {
     switch (request->op) {
     case DAPL_OP_WRITE:
-    case DAPL_OP_MARKER:
         set_target(wr, IBV_WR_RDMA_WRITE, request);
         break;
     case DAPL_OP_READ:
@@ -128,7 +189,68 @@ DAPL_INLINE int post_prepared(struct dapl_qp *qp, struct ibv_send_wr *wr, struct
 {
     wr->wr_id = (uintptr_t)dto;
     wr->sg_list = (struct ibv_sge *)request->segments;
-    return ibv_post_send(qp->verbs, wr, &qp->refused.request);
+    return post_send(qp, wr);
+}
+
+/* False if earlier reads are still using the send queue's extra entries. */
+static bool take_extras(struct dapl_qp *qp, const struct dapl_dto *dto, uint32_t count)
+{
+    if (!qp->extra_users && !(qp->extra_users = dapl_calloc(qp->extra_count, sizeof(uint64_t))))
+        return false;
+    if (qp->extra_users[(qp->next_extra + count - 1) % qp->extra_count] > dto->queue->head)
+        return false;
+    for (; count > 0; count--) {
+        qp->extra_users[qp->next_extra] = dto->end;
+        qp->next_extra = (qp->next_extra + 1) % qp->extra_count;
+    }
+    return true;
+}
+
+/* One read for each segment. All are signalled, so that the shadow can count them off. */
+static DAPL_NOINLINE int post_split_read(struct dapl_qp *qp, struct dapl_dto *dto,
+                                         const struct ibv_send_wr *whole)
+{
+    const int count = whole->num_sge;
+    if (!qp->extra_count) {
+        dapl_error("%s: an RDMA read has %d segments, and the adapter's limit is %d",
+                   qp->ep->ia->name, count, qp->max_read_segments);
+        return EINVAL;
+    }
+    if (!take_extras(qp, dto, count - 1))
+        return ENOMEM;
+    dto->flags |= DAPL_DTO_SPLIT;
+    dto->parts_left = (uint16_t)count;
+    dto->parts_status = DAT_DTO_SUCCESS;
+
+    struct ibv_send_wr parts[DAPL_VERBS_MAX_SEGMENTS];
+    uint64_t source = whole->wr.rdma.remote_addr;
+    for (int i = 0; i < count; source += whole->sg_list[i++].length)
+        parts[i] = (struct ibv_send_wr){
+            .wr_id = whole->wr_id,
+            .next = i + 1 < count ? &parts[i + 1] : NULL,
+            .sg_list = &whole->sg_list[i],
+            .num_sge = 1,
+            .opcode = IBV_WR_RDMA_READ,
+            .send_flags = IBV_SEND_SIGNALED | (i == 0 ? whole->send_flags : 0),
+            .wr.rdma = {source, whole->wr.rdma.rkey},
+        };
+    const int error = post_send(qp, parts);
+    if (!error || error == ENOTCONN || qp->refused.request == parts)
+        return error;
+    /* Some parts are on their way, so it cannot be taken back. */
+    dapl_ep_signal(qp->ep, DAPL_SIGNAL_FAILED);
+    return 0;
+}
+
+/* iWARP's drivers take a read's sink from the first segment, whatever the count. */
+static DAPL_NOINLINE int post_empty(struct dapl_qp *qp, struct ibv_send_wr *wr)
+{
+    const bool is_read = wr->opcode == IBV_WR_RDMA_READ;
+    wr->send_flags &= ~IBV_SEND_INLINE;
+    wr->num_sge = is_read && qp->pd->device->is_iwarp;
+    if ((is_read || wr->opcode == IBV_WR_RDMA_WRITE) && wr->wr.rdma.rkey == 0)
+        wr->wr.rdma.rkey = EMPTY_KEY;
+    return post_send(qp, wr);
 }
 
 int dapl_tp_post_request(struct dapl_qp *qp, struct dapl_dto *dto,
@@ -145,21 +267,31 @@ int dapl_tp_post_request(struct dapl_qp *qp, struct dapl_dto *dto,
         return EOPNOTSUPP;
     /* Inline data is copied now, but a fenced request may carry what a read has yet to fetch. */
     const bool may_inline = !fetches && !fence_for(request->flags);
+    const uint32_t max_inline =
+        request->segment_count == 1 ? qp->max_inline : qp->max_gathered_inline;
 
     struct ibv_sge scratch[DAPL_VERBS_MAX_SEGMENTS];
-    struct ibv_send_wr wr, *refused;
+    struct ibv_send_wr wr;
     wr.wr_id = (uintptr_t)dto;
     wr.next = NULL;
     wr.send_flags =
         (dto->flags & DAPL_DTO_UNREPORTED ? 0 : IBV_SEND_SIGNALED) |
-        (may_inline && dto->length <= qp->max_inline ? IBV_SEND_INLINE : 0) |
+        (may_inline && dto->length <= max_inline ? IBV_SEND_INLINE : 0) |
         (!fetches && op != DAPL_OP_WRITE && (request->flags & DAT_COMPLETION_SOLICITED_WAIT_FLAG)
              ? IBV_SEND_SOLICITED
              : 0) |
         (op == DAPL_OP_SEND_DATAGRAM ? 0 : fence_for(request->flags));
     set_segments(request, scratch, &wr.sg_list, &wr.num_sge);
     set_operation(&wr, request);
-    return ibv_post_send(qp->verbs, &wr, &refused);
+    /* Where a write completes before it arrives, only a read shows that all before it has. */
+    if (op == DAPL_OP_MARKER)
+        set_target(&wr, qp->ep->ia->can.local_completions ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE,
+                   request);
+    if (unlikely(wr.num_sge == 0))
+        return post_empty(qp, &wr);
+    if (op == DAPL_OP_READ && unlikely(wr.num_sge > qp->max_read_segments))
+        return post_split_read(qp, dto, &wr);
+    return post_send(qp, &wr);
 }
 
 static int bind_for_pz(struct ibv_qp *qp, struct ibv_mw *mw, const struct ibv_send_wr *wr)
@@ -215,5 +347,11 @@ int dapl_tp_post_bind(struct dapl_qp *qp, struct dapl_dto *dto, const struct dap
                           ? bind_for_pz(qp->verbs, mw, &wr)
                           : bind_for_ep(qp->verbs, mw, &wr, bind->old_mr != NULL);
     *key = mw->rkey;
-    return error;
+    if (!error)
+        return 0;
+    if (dapl_verbs_errno(error) != EOPNOTSUPP)
+        return refusal(qp, "ibv_bind_mw", error);
+    dapl_error("%s: ibv_bind_mw refused a window of %" PRIu32 " bytes; the limit of mlx5 is 2 GiB",
+               qp->ep->ia->name, bind->range.segment_length);
+    return EOPNOTSUPP;
 }

@@ -43,8 +43,10 @@ static void find_interface(struct victim *victim)
     inet_ntop(AF_INET, &address->sin_addr, victim->address, sizeof victim->address);
 }
 
+/* A port may stay down for as long as its connections retransmit, which this makes about 2 s. */
 static struct victim victim_make(void)
 {
+    setenv("DAPL_ACK_TIMER", "16", 1);
     struct victim victim = {0};
     find_interface(&victim);
     victim.idle = pair_connected();
@@ -262,6 +264,25 @@ TEST(carrier_is_lost_and_comes_back)
     expect_everything_ends(&victim);
     run("ip link set %s up", far_end);
     expect_same_ia_to_work_again(&victim.idle.client, client_node());
+}
+
+/* As when a link retrains. The IA joins itself, since the far end loses its address. */
+TEST(carrier_that_is_back_within_the_retry_time_costs_no_connection)
+{
+    setenv("DAPL_ACK_TIMER", "20", 1);
+    struct victim victim = {0};
+    find_interface(&victim);
+    struct pair p = {end_make(client_node()), end_make(client_node())};
+    join(&p.client, &p.server);
+    run("ip link set %s down", far_end_of(&victim));
+    run("for i in $(seq 300); do rdma link show %s/1 | grep -q 'state DOWN' && exit; sleep 0.1; "
+        "done; false",
+        client_node()->attr.adapter_name);
+    for (int i = 0; i < 50; i++)
+        expect_quiet(p.client.connection);
+    run("ip link set %s up", far_end_of(&victim));
+    expect_working(&p.client, &p.server);
+    expect_quiet(client_node()->async);
 }
 
 TEST(interface_is_set_down)

@@ -106,41 +106,6 @@ TEST(malformed_plan_is_refused_and_named)
     }
 }
 
-TEST(cq_overrun_is_one_async_event)
-{
-    enum { PAIRS = 8 };
-    if (strcmp(node_attribute(client_node(), "DAT_IB_PROVIDER_NAME"), "SOFT") == 0)
-        test_skip("the provider has no completion queue of a fixed size");
-    node_close(client_node(), ABRUPT);
-    capture_begin();
-    open_client_with("fail-call=ibv_resize_cq");
-    struct end_plan plan = {.requests = evd_make(client_node(), 1, DAT_EVD_DTO_FLAG)};
-    struct end clients[PAIRS], server;
-    for (int i = 0; i < PAIRS; i++) {
-        clients[i] = end_planned(client_node(), plan);
-        server = end_make(server_node());
-        join(&clients[i], &server);
-    }
-    for (int i = 0; i < PAIRS * QUEUE_DEPTH; i++)
-        OK(dat_ep_post_rdma_write(clients[i % PAIRS].ep, 1, LOCAL(clients[0].memory, 0, 8),
-                                  COOKIE(i), REMOTE(server.memory, 0, 8), 0));
-
-    DAT_EVENT event = expect_event(client_node()->async, DAT_ASYNC_ERROR_EVD_OVERFLOW);
-    EQUAL(ASYNC(event).dat_handle, plan.requests);
-    for (int i = 0; i < PAIRS; i++) {
-        OK(dat_ep_disconnect(clients[i].ep, ABRUPT));
-        expect_loss(&clients[i]);
-    }
-    int completions = 0;
-    while (dat_evd_dequeue(plan.requests, &event) == DAT_SUCCESS)
-        completions++;
-    EQUAL(completions, PAIRS * QUEUE_DEPTH);
-    expect_quiet(client_node()->async);
-    struct pair p = pair_connected();
-    expect_working(&p.client, &p.server);
-    capture_end();
-}
-
 static char *trace_of_a_close(const char *mask)
 {
     setenv("DAPL_DBG_TYPE", mask, 1);

@@ -14,10 +14,14 @@ static void derive(struct ibv_device_attr attr, int64_t mtu_cap, bool is_iwarp)
 {
     device = (struct dapl_device){
         .attr = attr, .port_attr = {.active_mtu = IBV_MTU_4096, .max_msg_sz = 1u << 30}};
-    ia.device = &device;
+    device.is_iwarp = is_iwarp;
+    device.found = (struct dapl_verbs_trial){.depth = DAPL_MIN(attr.max_qp_wr, attr.max_cqe / 2),
+                                             .segments = attr.max_sge,
+                                             .ep_windows = attr.device_cap_flags != 0};
+    ia = (struct dapl_ia){.device = &device};
     ia.settings.ib_mtu = mtu_cap;
     ia.settings.max_work_requests = DAPL_AUTOMATIC;
-    dapl_verbs_derive_limits(&ia, is_iwarp);
+    dapl_verbs_derive_limits(&ia);
 }
 
 START_TEST(advertised_limits_leave_room_for_our_own_requests)
@@ -49,7 +53,9 @@ START_TEST(what_an_iwarp_device_lacks_is_not_advertised)
     ck_assert(!ia.can.atomics && !ia.can.immediate_data && ia.can.reads_need_remote_write);
     ck_assert_int_eq(ia.attr.max_rmrs, 0);
     ck_assert_int_eq(ia.attr.max_srqs, 0);
-    ck_assert_int_eq(ia.attr.max_iov_segments_per_rdma_read, 1);
+    ck_assert_int_eq(ia.attr.max_iov_segments_per_rdma_read, 4);
+    ck_assert_int_eq(ia.attr.max_recv_per_srq, 0);
+    ck_assert(!ia.can.skips_completions);
     ck_assert_int_le(2 * ia.attr.max_dto_per_ep, 1024);
     ck_assert_uint_eq(ia.can.mtu, 1024);
 }
