@@ -98,9 +98,9 @@ DAPL_COLD bool dapl_inject_decide_failure(const char *call)
 
 DAPL_COLD bool dapl_inject_decide_by_name(const char *call)
 {
-    dapl_lock(&lock);
+    dapl_process_lock(&lock);
     const bool named = strcmp(call, current.fail_call) == 0;
-    dapl_unlock(&lock);
+    dapl_process_unlock(&lock);
     if (named)
         dapl_error("injected a failure into every %s", call);
     return named;
