@@ -9,8 +9,6 @@
 #include "dapl/util/log.h"
 #include "dapl/util/random.h"
 
-enum { ACK_TIMER = 18 }; /* 1.07 s, so that the retries outlast a congested fabric */
-
 const char dapl_cm_name[] = "UCM";
 
 /* A timer that is early costs one empty turn; moving it for every message would cost more. */
@@ -41,6 +39,23 @@ static bool deliver(struct ucm_link *link, const uint8_t *bytes, size_t size,
     ucm_receive(&cm->engine, dapl_now(), &message, (struct ucm_target){route, qpn});
     ucm_schedule(cm);
     return message.type <= UCM_DREP && message.type != UCM_MRA;
+}
+
+static void renumbered(struct ucm_link *link)
+{
+    struct dapl_cm *cm = dapl_container_of(link, struct dapl_cm, link);
+    ucm_renew(&cm->engine, dapl_now(), link->qp->qp_num);
+    ucm_schedule(cm);
+}
+
+static void schedule(struct ucm_engine *engine)
+{
+    ucm_schedule(ucm_cm_of(engine));
+}
+
+static struct dapl_cm *cm_of(struct dapl_conn *conn)
+{
+    return ucm_cm_of(ucm_engine_of(conn));
 }
 
 static void send_message(struct ucm_engine *engine, struct ucm_target to, const uint8_t *bytes,
@@ -81,7 +96,7 @@ static enum ucm_join join(struct dapl_conn *conn, const struct ucm_terms *terms)
                                                        .local_psn = terms->local_psn,
                                                        .reads_in = terms->reads_in,
                                                        .reads_out = terms->reads_out,
-                                                       .ack_timer = ACK_TIMER,
+                                                       .ack_timer = UCM_ACK_TIMER,
                                                    });
     if (!error)
         return UCM_JOINED;
@@ -91,22 +106,27 @@ static enum ucm_join join(struct dapl_conn *conn, const struct ucm_terms *terms)
 
 static void report(struct dapl_conn *conn, struct dapl_cm_report *report, struct ucm_target remote)
 {
-    if (report->what == DAPL_CM_ESTABLISHED && conn->ep->datagram) {
-        struct ibv_ah_attr path = path_for(conn->ep, remote.route);
-        report->ah = dapl_verbs_ah_create(conn->ep->pd, &path);
-        report->remote_qpn = remote.qpn;
-        if (!report->ah)
-            *report = (struct dapl_cm_report){.what = DAPL_CM_BROKEN, .why = "no address handle"};
-    }
-    dapl_conn_report(conn, report);
+    if (*ucm_fallback_of(conn))
+        scm_release(*ucm_fallback_of(conn));
+    if (report->what == DAPL_CM_ESTABLISHED && conn->ep->datagram)
+        ucm_resolver_add(&cm_of(conn)->resolver, conn, path_for(conn->ep, remote.route), remote.qpn,
+                         report->data);
+    else
+        dapl_conn_report(conn, report);
 }
 
-static void probe(struct dapl_conn *conn)
+static bool fall_back(struct dapl_conn *conn, const struct ucm_search *search)
 {
-    dapl_conn_probe(conn);
+    return scm_try(&cm_of(conn)->scm, conn, search);
 }
 
-static const struct ucm_ops ops = {send_message, ucm_udp_ask, offer, join, report, probe};
+static const struct ucm_ops ops = {.send = send_message,
+                                   .ask = ucm_udp_ask,
+                                   .offer = offer,
+                                   .join = join,
+                                   .report = report,
+                                   .probe = dapl_conn_probe,
+                                   .fall_back = fall_back};
 
 /* The old handles name a GID that is gone, and would keep its place in the table. */
 static void check_address(struct dapl_cm *cm)
@@ -191,6 +211,7 @@ DAT_RETURN dapl_cm_open(struct dapl_ia *ia, const char *where, int port)
     if (cm) {
         cm->link.ia = ia;
         cm->link.deliver = deliver;
+        cm->link.renumbered = renumbered;
         cm->timer.expired = on_timer;
     }
     result = cm ? open_io(cm) : DAPL_NO_MEMORY;
@@ -201,6 +222,8 @@ DAT_RETURN dapl_cm_open(struct dapl_ia *ia, const char *where, int port)
     }
 
     start_engine(cm);
+    ucm_resolver_open(&cm->resolver, ia);
+    scm_open(&cm->scm, &cm->engine, &cm->link, schedule);
     ia->cm = cm;
     ia->device->claim_event = claim_event;
     ia->can.datagrams = true;
@@ -215,6 +238,8 @@ DAT_RETURN dapl_cm_open(struct dapl_ia *ia, const char *where, int port)
 void dapl_cm_close(struct dapl_ia *ia)
 {
     struct dapl_cm *cm = ia->cm;
+    scm_close(&cm->scm);
+    ucm_resolver_close(&cm->resolver);
     ucm_stop(&cm->engine);
     dapl_timer_stop(&ia->loop, &cm->timer);
     ucm_link_close(&cm->link);
@@ -264,14 +289,11 @@ DAT_RETURN dapl_cm_connect(const struct dapl_ep_view *ep, const union dapl_addre
     return DAT_SUCCESS;
 }
 
-static struct dapl_cm *cm_of(struct dapl_conn *conn)
-{
-    return ucm_cm_of(ucm_engine_of(conn));
-}
-
 bool dapl_cm_accept(struct dapl_conn *conn, struct dapl_private_data data)
 {
     const struct ucm_side side = side_of(conn->ep, data);
+    if (*ucm_fallback_of(conn))
+        return scm_accept(*ucm_fallback_of(conn), &side);
     const bool accepted = ucm_accept(conn, dapl_now(), &side);
     ucm_schedule(cm_of(conn));
     return accepted;
@@ -280,6 +302,8 @@ bool dapl_cm_accept(struct dapl_conn *conn, struct dapl_private_data data)
 void dapl_cm_reject(struct dapl_conn *conn, struct dapl_private_data data)
 {
     struct dapl_cm *cm = cm_of(conn);
+    if (*ucm_fallback_of(conn))
+        scm_reject(*ucm_fallback_of(conn), data);
     ucm_reject(conn, dapl_now(), data);
     ucm_schedule(cm);
 }
@@ -292,6 +316,8 @@ void dapl_cm_established(struct dapl_conn *conn)
 
 void dapl_cm_disconnect(struct dapl_conn *conn)
 {
+    if (*ucm_fallback_of(conn))
+        scm_disconnect(*ucm_fallback_of(conn));
     ucm_disconnect(conn, dapl_now());
     ucm_schedule(cm_of(conn));
 }
@@ -299,6 +325,9 @@ void dapl_cm_disconnect(struct dapl_conn *conn)
 void dapl_cm_release(struct dapl_conn *conn, bool broken)
 {
     struct dapl_cm *cm = cm_of(conn);
+    if (*ucm_fallback_of(conn))
+        scm_release(*ucm_fallback_of(conn));
+    ucm_resolver_forget(&cm->resolver, conn);
     ucm_release(conn, dapl_now(), broken);
     ucm_schedule(cm);
 }

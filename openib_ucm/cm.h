@@ -2,13 +2,15 @@
 #ifndef OPENIB_UCM_CM_H
 #define OPENIB_UCM_CM_H
 
+#include "openib_ucm/descriptor.h"
 #include "openib_ucm/link.h"
+#include "openib_ucm/resolver.h"
+#include "openib_ucm/scm/scm.h"
 
 /* A UDP socket that answers look-ups. Qualifiers that map to the same port share one. */
 struct dapl_listener {
     struct dapl_cm *cm;
-    struct dapl_watch watch;
-    struct dapl_list open_link; /* in the process's list, which has a lock of its own */
+    struct ucm_descriptor socket;
     uint16_t port;
     int users;
 };
@@ -17,6 +19,8 @@ struct dapl_cm {
     struct ucm_engine engine;
     struct dapl_timer timer;
     struct ucm_link link;
+    struct ucm_resolver resolver;
+    struct scm scm;
     bool address_lost;
     struct dapl_watch removal;
     /* It asks the questions. When it is gone, peers know that this process is. */

@@ -261,19 +261,57 @@ static int start_qp(struct ucm_link *link)
                  : DAPL_TRY(ENOMEM, ibv_modify_qp, link->qp, &attr, IBV_QP_STATE | IBV_QP_SQ_PSN);
 }
 
-void ucm_link_restart(struct ucm_link *link)
+static bool create_qp(struct ucm_link *link)
 {
-    dapl_trace(DAPL_LOG_WARNING, "%s restarts the QP of its connection messages", link->ia->name);
-    struct ibv_qp_attr attr = {.qp_state = IBV_QPS_RESET};
-    const int error = ibv_modify_qp(link->qp, &attr, IBV_QP_STATE);
+    struct ibv_qp_init_attr attr = {
+        .send_cq = link->send_cq,
+        .recv_cq = link->receive_cq,
+        .cap = {.max_send_wr = link->send_depth,
+                .max_recv_wr = link->receive_depth,
+                .max_send_sge = 1,
+                .max_recv_sge = 2},
+        .qp_type = IBV_QPT_UD,
+    };
+    link->qp = DAPL_TRY(NULL, ibv_create_qp, link->pd, &attr);
+    link->max_inline = attr.cap.max_inline_data;
+    return link->qp;
+}
+
+static void discard_completions(const struct ucm_link *link)
+{
     struct ibv_wc stale[POLL_BATCH];
     while (ibv_poll_cq(link->receive_cq, POLL_BATCH, stale) > 0 ||
            ibv_poll_cq(link->send_cq, POLL_BATCH, stale) > 0)
         continue;
+}
+
+static bool reset_qp(struct ucm_link *link)
+{
+    if (ibv_modify_qp(link->qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_RESET}, IBV_QP_STATE))
+        return false;
+    discard_completions(link);
+    return start_qp(link) == 0;
+}
+
+/* On irdma a QP never comes back from RESET. */
+static bool replace_qp(struct ucm_link *link)
+{
+    if (ibv_destroy_qp(link->qp) != 0)
+        return false;
+    discard_completions(link);
+    if (!create_qp(link) || start_qp(link) != 0)
+        return false;
+    link->renumbered(link);
+    return true;
+}
+
+void ucm_link_restart(struct ucm_link *link)
+{
+    dapl_trace(DAPL_LOG_WARNING, "%s restarts the QP of its connection messages", link->ia->name);
     link->completed = link->last_signalled = link->posted;
     discard_backlog(link);
     dapl_task_cancel(&link->ia->loop, &link->repair_task);
-    link->dead = error || start_qp(link);
+    link->dead = !link->qp || !(reset_qp(link) || replace_qp(link));
     if (link->dead && !link->ia->failed)
         dapl_ia_fail(link->ia, true, "the queue pair of its connection messages has failed");
 }
@@ -311,7 +349,7 @@ static bool register_memory(struct ucm_link *link)
     return link->mr;
 }
 
-static bool create_qp(struct ucm_link *link)
+static bool create_cqs(struct ucm_link *link)
 {
     const struct dapl_device *device = link->ia->device;
     const int entries = (int)DAPL_MAX(
@@ -322,20 +360,7 @@ static bool create_qp(struct ucm_link *link)
         return false;
     link->send_cq = DAPL_TRY(NULL, ibv_create_cq, device->context, (int)link->send_depth, NULL,
                              link->channel, 0);
-    if (!link->send_cq)
-        return false;
-    struct ibv_qp_init_attr attr = {
-        .send_cq = link->send_cq,
-        .recv_cq = link->receive_cq,
-        .cap = {.max_send_wr = link->send_depth,
-                .max_recv_wr = link->receive_depth,
-                .max_send_sge = 1,
-                .max_recv_sge = 2},
-        .qp_type = IBV_QPT_UD,
-    };
-    link->qp = DAPL_TRY(NULL, ibv_create_qp, link->pd, &attr);
-    link->max_inline = attr.cap.max_inline_data;
-    return link->qp;
+    return link->send_cq;
 }
 
 /* What could not be made, with errno set, or NULL. */
@@ -350,7 +375,7 @@ static const char *build(struct ucm_link *link)
     link->channel = DAPL_TRY(NULL, ibv_create_comp_channel, context);
     if (!link->channel || fcntl(link->channel->fd, F_SETFL, O_NONBLOCK) != 0)
         return "completion channel";
-    if (!create_qp(link))
+    if (!create_cqs(link) || !create_qp(link))
         return "queues";
     errno = start_qp(link);
     if (!errno)

@@ -25,6 +25,7 @@ struct ucm_link {
     /* True if the message was about a connection, so that another is likely to follow soon. */
     bool (*deliver)(struct ucm_link *link, const uint8_t *bytes, size_t size,
                     const struct ucm_place *sender, uint32_t qpn);
+    void (*renumbered)(struct ucm_link *link); /* its QP has been replaced */
 
     struct ibv_pd *pd;
     struct ibv_comp_channel *channel;
@@ -57,7 +58,7 @@ void ucm_link_close(struct ucm_link *link);
 
 /* Any message may be lost, so a failure is not reported. */
 void ucm_link_send(struct ucm_link *link, struct ucm_target to, const uint8_t *bytes, size_t size);
-/* Discards what is queued, and starts the QP afresh under the same number. */
+/* Discards what is queued, and starts the QP afresh: under the same number, if it can. */
 void ucm_link_restart(struct ucm_link *link);
 
 /*

@@ -172,45 +172,100 @@ bool ucm_default_interface(FILE *routes, char name[IF_NAMESIZE])
     return false;
 }
 
-static bool find_infiniband_interface(const struct ucm_port *port, char name[IF_NAMESIZE])
+const struct ifaddrs *ucm_first_interface(const struct ifaddrs *all)
+{
+    const struct ifaddrs *ipoib = NULL;
+    for (; all; all = all->ifa_next) {
+        if (!all->ifa_addr || all->ifa_addr->sa_family != AF_INET ||
+            (all->ifa_flags & (IFF_UP | IFF_LOOPBACK)) != IFF_UP)
+            continue;
+        if (strncmp(all->ifa_name, "ib", 2) != 0)
+            return all;
+        ipoib = ipoib ? ipoib : all;
+    }
+    return ipoib;
+}
+
+static bool find_default_interface(char name[IF_NAMESIZE])
+{
+    FILE *routes = fopen("/proc/net/route", "re");
+    const bool found = routes && ucm_default_interface(routes, name);
+    if (routes)
+        fclose(routes);
+    return found;
+}
+
+/* With no IP network at all, loopback still serves the ranks of one host. */
+static bool find_infiniband_address(const struct ucm_port *port, struct dapl_ia *ia)
 {
     struct ifaddrs *all;
-    if (DAPL_TRY(-1, getifaddrs, &all) != 0)
+    if (DAPL_TRY(-1, getifaddrs, &all) != 0) {
+        dapl_open_fault("%s cannot list the host's addresses: %s", ia->name, strerror(errno));
         return false;
-    const char *ipoib = ucm_ipoib_interface(all, &port->place.gid);
-    bool found = ipoib && snprintf(name, IF_NAMESIZE, "%s", ipoib) > 0;
-    freeifaddrs(all);
-
-    FILE *routes = found ? NULL : fopen("/proc/net/route", "re");
-    if (routes) {
-        found = ucm_default_interface(routes, name);
-        fclose(routes);
     }
+    char routed[IF_NAMESIZE];
+    const char *name = ucm_ipoib_interface(all, &port->place.gid);
+    if (!name && find_default_interface(routed))
+        name = routed;
+    if (!name && ucm_first_interface(all))
+        name = ucm_first_interface(all)->ifa_name;
+    const bool found = dapl_address_find_local(name ? name : "lo", &ia->address);
+    freeifaddrs(all);
     return found;
 }
 
 static bool find_address(const struct ucm_port *port, struct dapl_ia *ia)
 {
-    if (port->place.fabric != UCM_INFINIBAND) {
+    const char *named = ia->settings.scm_netdev;
+    if (port->place.fabric != UCM_INFINIBAND &&
+        (!*named || (port->interface && port->interface == if_nametoindex(named)))) {
         ia->address = ucm_address_of(&port->place.gid, port->interface);
         return true;
     }
-    if (*ia->settings.scm_netdev)
-        return dapl_address_find_local(ia->settings.scm_netdev, &ia->address);
-    char name[IF_NAMESIZE];
-    if (find_infiniband_interface(port, name))
-        return dapl_address_find_local(name, &ia->address);
-    dapl_open_fault("%s needs an IP address, but its port has no IPoIB interface and the host no "
-                    "default route; set DAPL_SCM_NETDEV to an interface that the peers can reach",
-                    ia->name);
+    if (!*named)
+        return find_infiniband_address(port, ia);
+    if (dapl_address_find_local(named, &ia->address) && dapl_address_is_local(&ia->address))
+        return true;
+    dapl_open_fault("%s: DAPL_SCM_NETDEV=%s is not an interface with an IP address; `ip address` "
+                    "lists this host's, or unset it to have one chosen",
+                    ia->name, named);
     return false;
+}
+
+struct ucm_port ucm_port_for_upstream(const struct ucm_port *port, const struct dapl_device *device)
+{
+    struct ucm_port result = *port;
+    union ibv_gid first;
+    if (port->gid_index && ibv_query_gid(device->context, port->number, 0, &first) == 0) {
+        result.gid_index = 0;
+        memcpy(&result.place.gid, first.raw, sizeof(first.raw));
+    }
+    return result;
+}
+
+/* On RoCE that address may be another port's, whose IA has the better right to it. */
+struct in_addr ucm_port_upstream_address(const struct ucm_port *port, const struct dapl_ia *ia)
+{
+    union dapl_address address = {0};
+    struct ifaddrs *all;
+    if (port->place.fabric == UCM_INFINIBAND && !*ia->settings.scm_netdev &&
+        getifaddrs(&all) == 0) {
+        const struct ifaddrs *first = ucm_first_interface(all);
+        if (first && strncmp(first->ifa_name, "ib", 2) != 0)
+            dapl_address_from(&address, first->ifa_addr);
+        freeifaddrs(all);
+    }
+    return dapl_address_same_host(&address, &ia->address) ? (struct in_addr){0}
+                                                          : address.v4.sin_addr;
 }
 
 /* The caller frees facts->gids, whatever the result. */
 static bool gather(struct ucm_port_facts *facts, const struct dapl_device *device)
 {
-    const size_t room = (size_t)DAPL_MAX(device->port_attr.gid_tbl_len, 1) *
-                        DAPL_MAX(device->attr.phys_port_cnt, 1);
+    /* libibverbs gives the buffer's size in 16 bits. Only entries that are in use take room. */
+    const size_t room = DAPL_MIN((size_t)DAPL_MAX(device->port_attr.gid_tbl_len, 1) *
+                                     DAPL_MAX(device->attr.phys_port_cnt, 1),
+                                 UINT16_MAX / sizeof(struct ibv_gid_entry));
     struct ibv_gid_entry *gids = dapl_calloc(room, sizeof(*gids));
     const ssize_t count =
         gids ? DAPL_TRY(-ENOMEM, ibv_query_gid_table, device->context, gids, room, 0) : -ENOMEM;
@@ -238,7 +293,9 @@ DAT_RETURN ucm_port_open(struct ucm_port *port, struct dapl_ia *ia)
     const struct dapl_device *device = ia->device;
     const char *name = ibv_get_device_name(device->context->device);
     if (device->context->device->transport_type != IBV_TRANSPORT_IB) {
-        dapl_open_absent("%s has no unreliable datagrams; use it through libdaplofa.so.2", name);
+        dapl_open_fault("%s: %s is an iWARP adapter, which has no unreliable datagrams; use its "
+                        "rdma_cm entry (libdaplofa.so.2), which datinfo lists",
+                        ia->name, name);
         return DAPL_ERROR(DAT_PROVIDER_NOT_FOUND, DAT_NO_SUBTYPE);
     }
 

@@ -11,6 +11,9 @@
 #include "dapl/verbs/verbs.h"
 #include "openib_ucm/protocol/wire.h"
 
+/* 4.3 s, so that the retries outlast a port that retrains, as upstream's do. */
+enum { UCM_ACK_TIMER = 20 };
+
 struct ucm_port {
     struct ucm_place place;
     uint8_t number, gid_index;
@@ -41,6 +44,15 @@ struct ibv_ah_attr ucm_port_path(const struct ucm_port *port, const struct ucm_p
 const char *ucm_ipoib_interface(const struct ifaddrs *all, const struct in6_addr *gid);
 /* Reads a table in the form of /proc/net/route. */
 bool ucm_default_interface(FILE *routes, char name[IF_NAMESIZE]);
+
+/* The IPv4 address that upstream's scm takes: the first, but IPoIB's come last. Else NULL. */
+const struct ifaddrs *ucm_first_interface(const struct ifaddrs *all);
+
+/* Upstream always goes by a port's first GID, and its peers have to. */
+struct ucm_port ucm_port_for_upstream(const struct ucm_port *port,
+                                      const struct dapl_device *device);
+/* Where upstream would listen, if this is an InfiniBand IA with another address; else 0. */
+struct in_addr ucm_port_upstream_address(const struct ucm_port *port, const struct dapl_ia *ia);
 
 /* Asks the device, and sets ia->address. Fails as dapl_cm_open does. */
 DAT_RETURN ucm_port_open(struct ucm_port *port, struct dapl_ia *ia);

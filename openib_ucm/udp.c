@@ -2,7 +2,6 @@
 #include <errno.h>
 #include <string.h>
 #include <time.h>
-#include <unistd.h>
 
 #include <linux/errqueue.h>
 
@@ -13,39 +12,6 @@
 
 enum { READS_PER_TURN = 64, BUFFER_SIZE = 4 << 20, PORT_TRIES = 64, SEND_TRIES = 3 };
 
-/* A forked child's copy of a socket would keep a listener, or a dead process, seemingly alive. */
-static pthread_mutex_t fork_mutex = PTHREAD_MUTEX_INITIALIZER;
-static struct dapl_list open_sockets = {&open_sockets, &open_sockets};
-
-static void hold_forks(void)
-{
-    pthread_mutex_lock(&fork_mutex);
-}
-
-static void allow_forks(void)
-{
-    pthread_mutex_unlock(&fork_mutex);
-}
-
-static void disown(struct dapl_listener *listener)
-{
-    if (dapl_list_is_linked(&listener->open_link))
-        close(listener->watch.fd);
-    dapl_list_remove(&listener->open_link);
-}
-
-static void disown_all_in_child(void)
-{
-    dapl_list_each (struct dapl_listener, listener, &open_sockets, open_link)
-        disown(listener);
-    allow_forks();
-}
-
-__attribute__((constructor)) static void watch_forks(void)
-{
-    pthread_atfork(hold_forks, allow_forks, disown_all_in_child);
-}
-
 /* The error queue holds the questions that ICMP sent back. */
 static bool read_bounce(struct dapl_listener *listener)
 {
@@ -55,7 +21,7 @@ static bool read_bounce(struct dapl_listener *listener)
                              .msg_iovlen = 1,
                              .msg_control = control,
                              .msg_controllen = sizeof(control)};
-    const ssize_t size = recvmsg(listener->watch.fd, &message, MSG_ERRQUEUE);
+    const ssize_t size = recvmsg(listener->socket.watch.fd, &message, MSG_ERRQUEUE);
     if (size < 0)
         return false;
     for (struct cmsghdr *item = CMSG_FIRSTHDR(&message); item; item = CMSG_NXTHDR(&message, item)) {
@@ -77,7 +43,7 @@ static int send_lookup(const struct dapl_listener *listener, const union dapl_ad
     if (dapl_inject_drops())
         return 0;
     for (int i = 0; i < SEND_TRIES; i++)
-        if (sendto(listener->watch.fd, bytes, UCM_LOOKUP_SIZE, 0, &to->any,
+        if (sendto(listener->socket.watch.fd, bytes, UCM_LOOKUP_SIZE, 0, &to->any,
                    dapl_address_size(to)) >= 0)
             return 0;
     return errno;
@@ -88,7 +54,7 @@ static bool read_lookup(struct dapl_listener *listener)
     struct dapl_cm *cm = listener->cm;
     uint8_t bytes[UCM_LOOKUP_SIZE + 1];
     union dapl_address sender = {0};
-    const ssize_t size = recvfrom(listener->watch.fd, bytes, sizeof(bytes), 0, &sender.any,
+    const ssize_t size = recvfrom(listener->socket.watch.fd, bytes, sizeof(bytes), 0, &sender.any,
                                   &(socklen_t){sizeof(sender)});
     if (size < 0)
         return false;
@@ -110,7 +76,7 @@ static bool read_lookup(struct dapl_listener *listener)
 
 static void on_ready(struct dapl_watch *watch, uint32_t events)
 {
-    struct dapl_listener *listener = dapl_container_of(watch, struct dapl_listener, watch);
+    struct dapl_listener *listener = dapl_container_of(watch, struct dapl_listener, socket.watch);
     for (int i = 0; i < READS_PER_TURN && (events & EPOLLERR) && read_bounce(listener); i++)
         continue;
     for (int i = 0; i < READS_PER_TURN && read_lookup(listener); i++)
@@ -132,16 +98,13 @@ bool ucm_udp_ask(struct ucm_engine *engine, const struct ucm_socket *to, const u
 
 static void close_socket(struct dapl_listener *listener)
 {
-    dapl_watch_remove(&listener->cm->link.ia->loop, &listener->watch);
-    hold_forks();
-    disown(listener);
-    allow_forks();
+    ucm_descriptor_close(&listener->socket, &listener->cm->link.ia->loop);
 }
 
 static int bind_and_watch(struct dapl_listener *listener, uint16_t port)
 {
     struct dapl_ia *ia = listener->cm->link.ia;
-    const int fd = listener->watch.fd;
+    const int fd = listener->socket.watch.fd;
     setsockopt(fd, SOL_SOCKET, SO_RCVBUF, &(int){BUFFER_SIZE}, sizeof(int));
     union dapl_address address = dapl_address_with_port(&ia->address, port);
     socklen_t size = dapl_address_size(&address);
@@ -149,21 +112,15 @@ static int bind_and_watch(struct dapl_listener *listener, uint16_t port)
         getsockname(fd, &address.any, &size) != 0)
         return errno;
     listener->port = dapl_address_port(&address.any);
-    return dapl_watch_add(&ia->loop, &listener->watch, fd, EPOLLIN);
+    return dapl_watch_add(&ia->loop, &listener->socket.watch, fd, EPOLLIN);
 }
 
 /* Returns 0 or an errno value. */
 static int open_socket(struct dapl_cm *cm, struct dapl_listener *listener, uint16_t port)
 {
-    *listener = (struct dapl_listener){.cm = cm, .watch.ready = on_ready};
-    hold_forks();
-    listener->watch.fd = DAPL_TRY(-1, socket, cm->link.ia->address.any.sa_family,
-                                  SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    int error = listener->watch.fd < 0 ? errno : 0;
-    if (!error)
-        dapl_list_append(&open_sockets, &listener->open_link);
-    allow_forks();
-
+    *listener = (struct dapl_listener){.cm = cm, .socket.watch.ready = on_ready};
+    int error =
+        ucm_descriptor_open(&listener->socket, cm->link.ia->address.any.sa_family, SOCK_DGRAM);
     if (!error)
         error = bind_and_watch(listener, port);
     if (error)
@@ -193,8 +150,8 @@ DAT_RETURN ucm_udp_open(struct dapl_cm *cm)
     }
 
     const bool v6 = ia->address.any.sa_family == AF_INET6;
-    setsockopt(cm->own_socket.watch.fd, v6 ? SOL_IPV6 : SOL_IP, v6 ? IPV6_RECVERR : IP_RECVERR,
-               &(int){1}, sizeof(int));
+    setsockopt(cm->own_socket.socket.watch.fd, v6 ? SOL_IPV6 : SOL_IP,
+               v6 ? IPV6_RECVERR : IP_RECVERR, &(int){1}, sizeof(int));
     cm->engine.self.socket = (struct ucm_socket){ucm_host_of(&ia->address), cm->own_socket.port};
     return DAT_SUCCESS;
 }
@@ -222,7 +179,11 @@ DAT_RETURN dapl_cm_listen(struct dapl_sp_view *sp)
 {
     struct dapl_cm *cm = sp->ia->cm;
     const uint16_t port = ucm_qualifier_port(sp->qualifier);
-    const int error = dapl_map_get(&cm->listeners, port) ? 0 : add_listener(cm, port);
+    int error = scm_listen(&cm->scm, sp->qualifier);
+    if (!error && !dapl_map_get(&cm->listeners, port))
+        error = add_listener(cm, port);
+    if (error)
+        scm_unlisten(&cm->scm, sp->qualifier);
     if (error == EADDRINUSE)
         return DAPL_ERROR(DAT_CONN_QUAL_IN_USE, DAT_NO_SUBTYPE);
     if (error)
@@ -236,6 +197,7 @@ void dapl_cm_unlisten(struct dapl_sp_view *sp)
 {
     struct dapl_listener *listener = sp->listener;
     struct dapl_cm *cm = listener->cm;
+    scm_unlisten(&cm->scm, sp->qualifier);
     ucm_unlisten(&cm->engine, dapl_now(), sp->qualifier);
     ucm_schedule(cm);
     if (--listener->users)

@@ -27,6 +27,7 @@ void ucm_release(struct dapl_conn *core, uint64_t now, bool broken)
     switch (conn->state) {
     case UCM_RESOLVING:
     case UCM_REQUESTING:
+        ucm_request_explain(conn);
         ucm_request_cancel(conn);
         break;
     case UCM_OFFERED:

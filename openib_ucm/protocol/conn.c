@@ -14,6 +14,20 @@ struct ucm_engine *ucm_engine_of(struct dapl_conn *conn)
     return ucm_conn_of(conn)->engine;
 }
 
+struct scm_conn **ucm_fallback_of(struct dapl_conn *conn)
+{
+    return &ucm_conn_of(conn)->fallback;
+}
+
+struct dapl_conn *ucm_blank(struct ucm_engine *engine)
+{
+    struct ucm_conn *conn = ucm_conn_new(engine, true, false);
+    if (!conn)
+        return NULL;
+    conn->state = UCM_OVER;
+    return &conn->core;
+}
+
 struct ucm_conn *ucm_conn_new(struct ucm_engine *engine, bool requester, bool datagram)
 {
     struct ucm_conn *conn = dapl_calloc(1, sizeof(*conn));
@@ -199,6 +213,7 @@ static void retry(struct ucm_conn *conn, unsigned limit, DAT_IA_COUNTERS counter
     conn->silent_retries = silent ? conn->silent_retries + 1 : 0;
     if (conn->silent_retries > limit) {
         ucm_count(engine, DCNT_IA_CM_ERR_TIMEOUT);
+        ucm_request_explain(conn);
         ucm_conn_fail(conn, DAPL_CM_UNREACHABLE, "the peer does not answer");
         return;
     }

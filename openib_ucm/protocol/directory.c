@@ -3,6 +3,7 @@
  * remembered is only a guess. A request that it misleads comes back here, and asks afresh.
  */
 #include <arpa/inet.h>
+#include <string.h>
 
 #include "dapl/util/inject.h"
 #include "dapl/util/log.h"
@@ -65,13 +66,27 @@ static void free_listing(struct ucm_engine *engine, struct ucm_listing *listing)
     free(listing);
 }
 
-/* Reports may start new look-ups, so the waiters are served from a list of their own. */
-static void take_waiters(struct ucm_listing *listing, struct dapl_list *waiters)
+static bool falls_back(struct ucm_conn *conn, bool overdue, const struct dapl_cm_report *failure)
+{
+    const struct ucm_search search = {&conn->listener.host, &conn->message, overdue, failure};
+    const struct ucm_ops *ops = conn->engine->ops;
+    return ops->fall_back && conn->state == UCM_RESOLVING && ops->fall_back(&conn->core, &search);
+}
+
+/*
+ * Reports may start new look-ups, so the waiters are served from a list of their own. A failure
+ * leaves behind those that are trying another way.
+ */
+static void take_waiters(struct ucm_listing *listing, struct dapl_list *waiters,
+                         const struct dapl_cm_report *failure)
 {
     dapl_list_init(waiters);
-    for (struct dapl_list *link; (link = dapl_list_shift(&listing->waiters));) {
-        dapl_container_of(link, struct ucm_conn, lookup_link)->listing = NULL;
-        dapl_list_append(waiters, link);
+    dapl_list_each (struct ucm_conn, conn, &listing->waiters, lookup_link) {
+        if (failure && falls_back(conn, true, failure))
+            continue;
+        conn->listing = NULL;
+        dapl_list_remove(&conn->lookup_link);
+        dapl_list_append(waiters, &conn->lookup_link);
     }
 }
 
@@ -86,29 +101,36 @@ static void give_up(struct ucm_engine *engine, struct ucm_listing *listing, bool
                     const char *why)
 {
     ucm_count(engine, refused ? DCNT_IA_CM_ERR_REFUSED : DCNT_IA_CM_ERR_TIMEOUT);
+    const struct dapl_cm_report failure = {.what = refused ? DAPL_CM_REFUSED : DAPL_CM_UNREACHABLE,
+                                           .no_listener = refused,
+                                           .why = why};
     struct dapl_list waiters;
-    take_waiters(listing, &waiters);
-    free_listing(engine, listing);
+    take_waiters(listing, &waiters, &failure);
+    if (dapl_list_is_empty(&listing->waiters))
+        free_listing(engine, listing);
+    else if (!dapl_heap_holds(&listing->timer.node))
+        ucm_timer_start(engine, &listing->timer,
+                        ucm_backoff(engine, engine->timing.rep_time, listing->retries));
     for (struct ucm_conn *conn; (conn = next_waiter(&waiters));) {
         if (conn->state != UCM_RESOLVING)
             continue;
         ucm_conn_enter(conn, UCM_OVER);
-        ucm_conn_report(
-            conn, (struct dapl_cm_report){.what = refused ? DAPL_CM_REFUSED : DAPL_CM_UNREACHABLE,
-                                          .no_listener = refused,
-                                          .why = why});
+        ucm_conn_report(conn, failure);
     }
 }
 
 static void on_timer(struct ucm_engine *engine, struct ucm_timer *timer)
 {
     struct ucm_listing *listing = dapl_container_of(timer, struct ucm_listing, timer);
-    if (listing->no_route)
+    if (listing->no_route) {
         give_up(engine, listing, false, "no route to the host");
-    else if (++listing->retries > engine->timing.retries)
+    } else if (++listing->retries > engine->timing.retries) {
         give_up(engine, listing, false, "the host does not answer look-ups");
-    else
+    } else {
         ask(engine, listing);
+        dapl_list_each (struct ucm_conn, conn, &listing->waiters, lookup_link)
+            falls_back(conn, true, NULL);
+    }
 }
 
 bool ucm_directory_ask(struct ucm_conn *conn)
@@ -140,6 +162,7 @@ bool ucm_directory_ask(struct ucm_conn *conn)
     }
     conn->listing = listing;
     dapl_list_append(&listing->waiters, &conn->lookup_link);
+    falls_back(conn, false, NULL);
     return true;
 }
 
@@ -165,9 +188,20 @@ static struct ucm_listing *question_for(struct ucm_engine *engine, const struct 
 
 static void lose_peer(struct ucm_engine *engine, uint64_t incarnation)
 {
-    struct ucm_peer *peer = dapl_map_get(&engine->peers, incarnation);
+    struct ucm_peer *peer = ucm_peer_find(engine, incarnation);
     if (peer)
         ucm_peer_lose(engine, peer);
+}
+
+/* What keeps one port from the other, or NULL. On another subnet, a LID names some other port. */
+static const char *obstacle_between(const struct ucm_place *own, const struct ucm_place *remote)
+{
+    enum { SUBNET_PREFIX_SIZE = 8 };
+    if (own->fabric != remote->fabric)
+        return "the listener is on another kind of fabric";
+    if (own->fabric == UCM_INFINIBAND && memcmp(&own->gid, &remote->gid, SUBNET_PREFIX_SIZE) != 0)
+        return "the listener is on another InfiniBand subnet";
+    return NULL;
 }
 
 enum ucm_lookup_step ucm_lookup_receive(struct ucm_engine *engine, uint64_t now,
@@ -197,9 +231,13 @@ enum ucm_lookup_step ucm_lookup_receive(struct ucm_engine *engine, uint64_t now,
     struct ucm_listing *listing = question_for(engine, lookup);
     if (!listing)
         return UCM_LOOKUP_DONE;
-    if (lookup->place.fabric == engine->self.place.fabric)
+    const char *obstacle = obstacle_between(&engine->self.place, &lookup->place);
+    if (!obstacle)
         return UCM_LOOKUP_MAKE_ROUTE;
-    give_up(engine, listing, false, "the listener is on another kind of fabric");
+    char host[INET6_ADDRSTRLEN];
+    dapl_error("ucm: cannot connect to %s: %s; open the IA of the same rail on both sides",
+               inet_ntop(AF_INET6, &listing->socket.host, host, sizeof(host)), obstacle);
+    give_up(engine, listing, false, obstacle);
     return UCM_LOOKUP_DONE;
 }
 
@@ -220,7 +258,7 @@ void ucm_lookup_routed(struct ucm_engine *engine, uint64_t now, const struct ucm
                answer->qpn);
 
     struct dapl_list waiters;
-    take_waiters(listing, &waiters);
+    take_waiters(listing, &waiters, NULL);
     ucm_timer_stop(engine, &listing->timer);
     listing->peer = peer;
     dapl_list_append(&peer->listings, &listing->peer_link);

@@ -191,7 +191,7 @@ void ucm_receive(struct ucm_engine *engine, uint64_t now, const struct ucm_messa
     };
     engine->now = now;
     struct ucm_arrival arrival = {engine, message, sender,
-                                  .peer = dapl_map_get(&engine->peers, message->from)};
+                                  .peer = ucm_peer_find(engine, message->from)};
     if (arrival.peer && arrival.peer->target.qpn != sender.qpn) {
         ucm_drop(engine, "datagram", "from a queue pair that is not its sender's");
         return;

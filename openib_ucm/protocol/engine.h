@@ -18,6 +18,7 @@ enum {
 };
 
 struct ucm_engine;
+struct scm_conn;
 
 /* The way to a port. Its owner embeds this, and keeps the route while it has holders. */
 struct ucm_route {
@@ -45,6 +46,14 @@ struct ucm_offer {
     const struct ucm_message *request;
 };
 
+/* A request whose look-up has no answer so far. */
+struct ucm_search {
+    const struct in6_addr *host;
+    const struct ucm_message *request;
+    bool overdue;
+    const struct dapl_cm_report *failure; /* what the engine is about to report, or NULL */
+};
+
 /* Only report may call back into the engine. */
 struct ucm_ops {
     void (*send)(struct ucm_engine *engine, struct ucm_target to, const uint8_t *bytes,
@@ -58,6 +67,9 @@ struct ucm_ops {
     void (*report)(struct dapl_conn *conn, struct dapl_cm_report *report, struct ucm_target remote);
     /* Breaks the connection in due course, unless the peer's adapter acknowledges it. */
     void (*probe)(struct dapl_conn *conn);
+    /* Optional. True if the owner is trying another way: the search then goes on, and cannot fail.
+     */
+    bool (*fall_back)(struct dapl_conn *conn, const struct ucm_search *search);
 };
 
 /* Times are in nanoseconds. The first three are the waits before a first retry. */
@@ -88,7 +100,7 @@ struct ucm_engine {
 
     uint64_t incarnation, salt, now, next_id;
     struct dapl_heap timers;
-    struct dapl_map peers;      /* by incarnation */
+    struct dapl_map peers;      /* see ucm_peer_find */
     struct dapl_map directory;  /* listeners that were looked up, by their socket */
     struct dapl_map lobbies;    /* requests that a full backlog holds up, by qualifier */
     struct dapl_map remote_qps; /* the connection that last used each */
@@ -103,6 +115,8 @@ struct ucm_timing ucm_timing_from(const struct dapl_settings *settings);
 void ucm_start(struct ucm_engine *engine);
 /* Every connection has been released. Says what is still owed, and frees everything. */
 void ucm_stop(struct ucm_engine *engine);
+/* Its QP has another number, which no peer would accept: all are lost, and it starts a new life. */
+void ucm_renew(struct ucm_engine *engine, uint64_t now, uint32_t qpn);
 
 uint64_t ucm_deadline(const struct ucm_engine *engine);
 void ucm_expire(struct ucm_engine *engine, uint64_t now);
@@ -149,5 +163,14 @@ void ucm_release(struct dapl_conn *conn, uint64_t now, bool broken);
 void ucm_unlisten(struct ucm_engine *engine, uint64_t now, uint64_t qualifier);
 
 struct ucm_engine *ucm_engine_of(struct dapl_conn *conn);
+
+/* For connections that go another way. The engine keeps the owner's pointer, and never reads it. */
+struct scm_conn **ucm_fallback_of(struct dapl_conn *conn);
+/* A record that the engine does nothing with but release. NULL if out of memory. */
+struct dapl_conn *ucm_blank(struct ucm_engine *engine);
+/* Makes the record such a one. False if the look-up has been answered already. */
+bool ucm_stop_search(struct dapl_conn *conn, uint64_t now);
+/* Looks for the listener on this host instead, unless the look-up has been answered. */
+void ucm_search_at(struct dapl_conn *conn, uint64_t now, const struct in6_addr *host);
 
 #endif

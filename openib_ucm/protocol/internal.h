@@ -21,7 +21,7 @@ enum ucm_state {
 
 /* Another IA. It outlives its connections by the time-wait period. */
 struct ucm_peer {
-    uint64_t incarnation;
+    uint64_t incarnation, key;
     struct ucm_target target;
     struct ucm_socket socket;
     uint64_t floor;    /* the highest it has announced */
@@ -44,6 +44,7 @@ struct ucm_peer {
 struct ucm_conn {
     struct dapl_conn core;
     struct ucm_engine *engine;
+    struct scm_conn *fallback;
     struct ucm_peer *peer; /* NULL while resolving */
     enum ucm_state state;
     uint64_t id;
@@ -124,6 +125,8 @@ void ucm_request_start(struct ucm_conn *conn, struct ucm_peer *peer);
 /* The peer that the directory named is not the listener, or no longer. */
 void ucm_request_restart(struct ucm_conn *conn);
 void ucm_request_cancel(struct ucm_conn *conn);
+/* Call as a request is given up: says so if its listener is out of the fabric's reach. */
+void ucm_request_explain(const struct ucm_conn *conn);
 void ucm_window_leave(struct ucm_conn *conn);
 void ucm_on_mra(const struct ucm_arrival *arrival);
 void ucm_on_rep(const struct ucm_arrival *arrival);
@@ -147,6 +150,7 @@ void ucm_on_drep(const struct ucm_arrival *arrival);
 void ucm_on_denial(struct ucm_conn *conn);
 
 /* peer.c */
+struct ucm_peer *ucm_peer_find(const struct ucm_engine *engine, uint64_t incarnation);
 struct ucm_peer *ucm_peer_get(struct ucm_engine *engine, uint64_t incarnation,
                               struct ucm_target target, const struct ucm_socket *socket);
 /* Call when its connections have changed: it is kept alive while it has any. */

@@ -6,6 +6,7 @@
  */
 #include "dapl/util/inject.h"
 #include "dapl/util/log.h"
+#include "dapl/util/random.h"
 #include "openib_ucm/protocol/internal.h"
 
 #define PONG_TIME DAPL_SEC
@@ -19,6 +20,17 @@ static void on_timer(struct ucm_engine *engine, struct ucm_timer *timer);
 static bool is_idle(const struct ucm_peer *peer)
 {
     return dapl_list_is_linked(&peer->idle_link);
+}
+
+/* Ours is part of the key, so that after ucm_renew the old records are never found again. */
+static uint64_t key_of(const struct ucm_engine *engine, uint64_t incarnation)
+{
+    return incarnation + engine->incarnation;
+}
+
+struct ucm_peer *ucm_peer_find(const struct ucm_engine *engine, uint64_t incarnation)
+{
+    return dapl_map_get(&engine->peers, key_of(engine, incarnation));
 }
 
 static void free_conns(struct dapl_list *conns)
@@ -35,7 +47,7 @@ static void free_peer(struct ucm_engine *engine, struct ucm_peer *peer)
     ucm_timer_stop(engine, &peer->timer);
     engine->idle_count -= is_idle(peer);
     dapl_list_remove(&peer->idle_link);
-    dapl_map_remove(&engine->peers, peer->incarnation);
+    dapl_map_remove(&engine->peers, peer->key);
     dapl_map_clear(&peer->conns);
     peer->target.route->holders--;
     free(peer);
@@ -44,7 +56,7 @@ static void free_peer(struct ucm_engine *engine, struct ucm_peer *peer)
 struct ucm_peer *ucm_peer_get(struct ucm_engine *engine, uint64_t incarnation,
                               struct ucm_target target, const struct ucm_socket *socket)
 {
-    struct ucm_peer *peer = dapl_map_get(&engine->peers, incarnation);
+    struct ucm_peer *peer = ucm_peer_find(engine, incarnation);
     if (peer) {
         /* Its port may have been given another LID. */
         peer->target.route->holders--;
@@ -56,11 +68,12 @@ struct ucm_peer *ucm_peer_get(struct ucm_engine *engine, uint64_t incarnation,
         free_peer(engine, dapl_container_of(engine->idle_peers.next, struct ucm_peer, idle_link));
 
     peer = dapl_calloc(1, sizeof(*peer));
-    if (!peer || !dapl_map_put(&engine->peers, incarnation, peer)) {
+    if (!peer || !dapl_map_put(&engine->peers, key_of(engine, incarnation), peer)) {
         free(peer);
         return NULL;
     }
     peer->incarnation = incarnation;
+    peer->key = key_of(engine, incarnation);
     peer->target = target;
     peer->socket = *socket;
     peer->given_up = engine->next_id - 1; /* an earlier record of it may have expired */
@@ -248,10 +261,9 @@ static void move_all(struct dapl_list *to, struct dapl_list *from)
 }
 
 /* The record stays for a time-wait, so that late copies of its REQs are recognised. */
-void ucm_peer_lose(struct ucm_engine *engine, struct ucm_peer *peer)
+static void lose(struct ucm_engine *engine, struct ucm_peer *peer, const char *why)
 {
     const bool said_bye = peer->presence == UCM_LEAVING;
-    const char *why = said_bye ? "the peer closed its IA" : "the peer's process is gone";
     if (peer->presence == UCM_GONE)
         return;
     dapl_trace(DAPL_LOG_CM, "ucm %08x: lost %08x: %s", (unsigned)engine->incarnation,
@@ -274,6 +286,22 @@ void ucm_peer_lose(struct ucm_engine *engine, struct ucm_peer *peer)
         else
             ucm_conn_fail(conn, expected ? DAPL_CM_PEER_ABORT : DAPL_CM_BROKEN, why);
     }
+}
+
+void ucm_peer_lose(struct ucm_engine *engine, struct ucm_peer *peer)
+{
+    lose(engine, peer,
+         peer->presence == UCM_LEAVING ? "the peer closed its IA" : "the peer's process is gone");
+}
+
+void ucm_renew(struct ucm_engine *engine, uint64_t now, uint32_t qpn)
+{
+    engine->now = now;
+    for (size_t i = 0; i < engine->peers.capacity; i++)
+        if (engine->peers.entries[i].value)
+            lose(engine, engine->peers.entries[i].value, "our QP for its messages was replaced");
+    engine->incarnation = dapl_random_next(&engine->random);
+    engine->self.qpn = qpn;
 }
 
 static size_t repeat_last_words(struct ucm_peer *peer)

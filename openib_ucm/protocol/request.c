@@ -1,7 +1,10 @@
 /* The side that connects: from the look-up to the RTU. */
+#include <arpa/inet.h>
+
+#include "dapl/util/log.h"
 #include "openib_ucm/protocol/internal.h"
 
-enum { SHORTEST_WAIT_MS = 100, LONGEST_WAIT_MS = 600000 };
+enum { SHORTEST_WAIT_MS = 100, LONGEST_WAIT_MS = 600000, TELLING_RETRIES = 4 };
 
 static void fill_window(struct ucm_engine *engine)
 {
@@ -77,6 +80,35 @@ void ucm_request_restart(struct ucm_conn *conn)
     ucm_conn_detach(conn);
     if (!ucm_directory_ask(conn))
         ucm_conn_fail(conn, DAPL_CM_REFUSED, "out of memory");
+}
+
+bool ucm_stop_search(struct dapl_conn *core, uint64_t now)
+{
+    struct ucm_conn *conn = ucm_conn_of(core);
+    conn->engine->now = now;
+    if (conn->state != UCM_RESOLVING)
+        return false;
+    ucm_conn_enter(conn, UCM_OVER);
+    return true;
+}
+
+void ucm_search_at(struct dapl_conn *core, uint64_t now, const struct in6_addr *host)
+{
+    if (!ucm_stop_search(core, now))
+        return;
+    ucm_conn_of(core)->listener.host = *host;
+    ucm_request_restart(ucm_conn_of(core));
+}
+
+void ucm_request_explain(const struct ucm_conn *conn)
+{
+    if (conn->state != UCM_REQUESTING || conn->peer->heard_at ||
+        conn->silent_retries < TELLING_RETRIES)
+        return;
+    char host[INET6_ADDRSTRLEN];
+    dapl_error("ucm: the listener at %s answers over IP, but not over the fabric; both IAs must be "
+               "on one rail and in one partition, of which one is a full member",
+               inet_ntop(AF_INET6, &conn->listener.host, host, sizeof(host)));
 }
 
 /* The connection that an answer is for, if that one has asked and is still waiting. */

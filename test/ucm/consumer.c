@@ -407,7 +407,7 @@ static void probe(struct dapl_conn *conn)
     }
 }
 
-const struct ucm_ops sim_ops = {sim_send, sim_ask, offer, join, report, probe};
+const struct ucm_ops sim_ops = {sim_send, sim_ask, offer, join, report, probe, NULL};
 
 bool sim_is_unsettled(const struct sim_side *side)
 {

@@ -69,6 +69,7 @@ TEST(cable_loses_rtus_until_data_arrives_or_the_rep_is_repeated)
 /* The peer's socket still answers, so only the adapter's probe can tell. */
 TEST(cable_goes_dead_under_idle_connections)
 {
+    setenv("DAPL_ACK_TIMER", "17", 1);
     struct pair first = pair_connected(), second = pair_connected();
     LOSE_ON_SERVERS_PORT(EVERYTHING);
     expect_end(&first.client, BROKEN);

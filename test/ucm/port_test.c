@@ -1,4 +1,4 @@
-/* The decisions about addresses, on made-up ports. InfiniBand has no other test. */
+/* The decisions about addresses, on made-up ports. */
 #include <arpa/inet.h>
 #include <linux/if_packet.h>
 #include <string.h>
@@ -201,6 +201,22 @@ START_TEST(the_default_route_names_an_interface)
     fclose(part);
 }
 
+START_TEST(with_no_route_the_first_address_is_taken_as_upstream_would)
+{
+    struct sockaddr ipv4 = {.sa_family = AF_INET}, ipv6 = {.sa_family = AF_INET6};
+    struct ifaddrs all[] = {
+        {&all[1], "lo", IFF_UP | IFF_LOOPBACK, .ifa_addr = &ipv4},
+        {&all[2], "ib0", IFF_UP, .ifa_addr = &ipv4},
+        {&all[3], "eth0", 0, .ifa_addr = &ipv4},
+        {&all[4], "eth1", IFF_UP, .ifa_addr = &ipv6},
+        {NULL, "eth2", IFF_UP, .ifa_addr = &ipv4},
+    };
+    ck_assert_str_eq(ucm_first_interface(all)->ifa_name, "eth2");
+    all[3].ifa_next = NULL;
+    ck_assert_str_eq(ucm_first_interface(all)->ifa_name, "ib0");
+    ck_assert_ptr_null(ucm_first_interface(&all[2]));
+}
+
 START_TEST(qualifiers_map_to_ports_that_anyone_may_bind)
 {
     ck_assert_int_eq(ucm_qualifier_port(45248), 45248);
@@ -226,5 +242,6 @@ void add_port_tests(Suite *suite)
     add_test(suite, a_sender_is_read_from_each_kind_of_header);
     add_test(suite, the_ipoib_interface_is_found_by_its_port_if_it_has_an_address);
     add_test(suite, the_default_route_names_an_interface);
+    add_test(suite, with_no_route_the_first_address_is_taken_as_upstream_would);
     add_test(suite, qualifiers_map_to_ports_that_anyone_may_bind);
 }

@@ -380,6 +380,19 @@ START_TEST(a_longer_message_of_another_version_is_reported_once)
     hear_another_version(false, UCM_MESSAGE_MAX + 1);
 }
 
+START_TEST(a_listener_on_another_subnet_is_unreachable_at_once)
+{
+    begin(2, 2);
+    server->engine.self.place.fabric = client->engine.self.place.fabric = UCM_INFINIBAND;
+    server->engine.self.place.gid.s6_addr[7] ^= 1;
+    world.disturbed = true;
+    divert_stderr();
+    assert_ended(start_connect(client), UNREACHABLE);
+    ck_assert(strstr(stderr_text(), "another InfiniBand subnet"));
+    ck_assert_int_eq(client->sent[UCM_REQ], 0);
+    sim_finish(&world);
+}
+
 static size_t flood(struct ucm_message request, unsigned count)
 {
     for (unsigned i = 0; i < count; i++) {
@@ -463,6 +476,7 @@ void add_protocol_tests(Suite *suite)
     add_test(suite, bad_datagrams_are_counted_and_dropped);
     add_test(suite, a_shorter_look_up_of_another_version_is_reported_once);
     add_test(suite, a_longer_message_of_another_version_is_reported_once);
+    add_test(suite, a_listener_on_another_subnet_is_unreachable_at_once);
     add_test(suite, a_flood_of_requests_takes_bounded_memory);
     add_test(suite, a_storm_of_4096_ranks_costs_four_times_one_of_1024);
     add_test(suite, upstreams_settings_set_the_retries);

@@ -15,5 +15,6 @@
 
 void add_port_tests(Suite *suite);
 void add_protocol_tests(Suite *suite);
+void add_scm_wire_tests(Suite *suite);
 
 #endif
