@@ -1,10 +1,11 @@
 /*
  * connect-rate ROUNDS DEVICE GID_INDEX IA_NAME...
  *
- * Connects and graceful closes a second between two processes, on each IA and on bare verbs. The
+ * Connects and closes a second between two processes, on each IA and on bare verbs. The
  * contenders take turns within each round, so that all meet the same noise. A phase ends when both
  * sides have all their events. Making and freeing endpoints is not timed. Prints a line for each
- * contender: the median rates of connects and closes one at a time, then of both in bursts.
+ * contender: the median rates of connects and graceful closes one at a time, of both in bursts,
+ * and of abrupt closes one at a time.
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,7 +18,7 @@
 #include "test/programs/common/adapter.h"
 
 enum { CONNECTIONS = 32, MOST_ROUNDS = 99, FIRST_QUALIFIER = 20000, PATIENCE_US = 30000000 };
-enum phase { CONNECT, CLOSE, CONNECT_BURST, CLOSE_BURST, PHASES };
+enum phase { CONNECT, CLOSE, CONNECT_BURST, CLOSE_BURST, CONNECT_AGAIN, ABORT, PHASES };
 
 struct contender {
     const char *name; /* NULL for bare verbs */
@@ -70,22 +71,33 @@ static void *create_end(const struct contender *contender)
     return ep;
 }
 
-static void start(const struct contender *contender, DAT_EP_HANDLE ep, bool closing)
+static bool closes(enum phase phase)
 {
-    if (closing)
-        MUST(dat_ep_disconnect, ep, DAT_CLOSE_GRACEFUL_FLAG);
+    return phase == CLOSE || phase == CLOSE_BURST || phase == ABORT;
+}
+
+static int window_of(enum phase phase)
+{
+    return phase == CONNECT || phase == CLOSE || phase == ABORT ? 1 : CONNECTIONS;
+}
+
+static void start(const struct contender *contender, DAT_EP_HANDLE ep, enum phase phase)
+{
+    if (closes(phase))
+        MUST(dat_ep_disconnect, ep, phase == ABORT ? DAT_CLOSE_ABRUPT_FLAG : DAT_CLOSE_GRACEFUL_FLAG);
     else
         MUST(dat_ep_connect, ep, contender->adapter.attr.ia_address_ptr, contender->qualifier,
              PATIENCE_US, 0, NULL, DAT_QOS_BEST_EFFORT, DAT_CONNECT_DEFAULT_FLAG);
 }
 
-static void run_dat(const struct contender *contender, bool closing, int window)
+static void run_dat(const struct contender *contender, enum phase phase)
 {
+    const int window = window_of(phase);
     const DAT_EVENT_NUMBER wanted =
-        closing ? DAT_CONNECTION_EVENT_DISCONNECTED : DAT_CONNECTION_EVENT_ESTABLISHED;
+        closes(phase) ? DAT_CONNECTION_EVENT_DISCONNECTED : DAT_CONNECTION_EVENT_ESTABLISHED;
     for (int begun = 0, done = 0; done < CONNECTIONS;) {
         while (!is_server && begun < MIN(CONNECTIONS, done + window))
-            start(contender, contender->ends[begun++], closing);
+            start(contender, contender->ends[begun++], phase);
         DAT_EVENT event;
         MUST(dat_evd_wait, contender->events, PATIENCE_US, 1, &event, &(DAT_COUNT){0});
         if (event.event_number == wanted)
@@ -99,26 +111,26 @@ static void run_dat(const struct contender *contender, bool closing, int window)
 }
 
 /* One at a time, a connection's two ends move one after the other; in a burst they overlap. */
-static void run_floor(const struct contender *contender, bool closing, int window)
+static void run_floor(const struct contender *contender, enum phase phase)
 {
+    const int window = window_of(phase);
     if (window == 1 && !is_server)
         meet();
     for (int i = 0; i < CONNECTIONS; i++)
-        (closing ? floor_close : floor_connect)(contender->ends[i]);
+        (closes(phase) ? floor_close : floor_connect)(contender->ends[i]);
     if (window == 1 && is_server)
         meet();
 }
 
 static void run_phase(struct contender *contender, enum phase phase, unsigned round)
 {
-    const bool closing = phase == CLOSE || phase == CLOSE_BURST;
+    const bool closing = closes(phase);
     for (int i = 0; i < CONNECTIONS && !closing; i++)
         contender->ends[i] = create_end(contender);
 
     meet();
     const double began = meet();
-    (contender->name ? run_dat : run_floor)(contender, closing,
-                                            phase < CONNECT_BURST ? 1 : CONNECTIONS);
+    (contender->name ? run_dat : run_floor)(contender, phase);
     contender->rates[phase][round] = CONNECTIONS / (meet() - began);
 
     for (int i = 0; i < CONNECTIONS && closing; i++)
@@ -140,7 +152,8 @@ static void print_medians(struct contender *contender, unsigned rounds)
     for (enum phase phase = 0; phase < PHASES; phase++) {
         double *rates = contender->rates[phase] + 1;
         qsort(rates, rounds, sizeof(*rates), compare);
-        printf(" %.0f", rates[rounds / 2]);
+        if (phase != CONNECT_AGAIN)
+            printf(" %.0f", rates[rounds / 2]);
     }
     printf("\n");
 }
