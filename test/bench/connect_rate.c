@@ -84,7 +84,8 @@ static int window_of(enum phase phase)
 static void start(const struct contender *contender, DAT_EP_HANDLE ep, enum phase phase)
 {
     if (closes(phase))
-        MUST(dat_ep_disconnect, ep, phase == ABORT ? DAT_CLOSE_ABRUPT_FLAG : DAT_CLOSE_GRACEFUL_FLAG);
+        MUST(dat_ep_disconnect, ep,
+             phase == ABORT ? DAT_CLOSE_ABRUPT_FLAG : DAT_CLOSE_GRACEFUL_FLAG);
     else
         MUST(dat_ep_connect, ep, contender->adapter.attr.ia_address_ptr, contender->qualifier,
              PATIENCE_US, 0, NULL, DAT_QOS_BEST_EFFORT, DAT_CONNECT_DEFAULT_FLAG);
