@@ -28,7 +28,9 @@ struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 
 struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 {
-    return spy.last_pd = NEXT(ibv_alloc_pd)(context);
+    struct ibv_pd *pd = NEXT(ibv_alloc_pd)(context);
+    spy.last_pd = pd;
+    return pd;
 }
 
 int ibv_dealloc_pd(struct ibv_pd *pd)
