@@ -8,8 +8,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "dapl/base/entry.h"
 #include "dapl/ep/ep.h"
-#include "dapl/provider/entry.h"
 
 /* A PSP, RSP or CSP. */
 struct dapl_sp {

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
+#include "dapl/base/entry.h"
 #include "dapl/base/ia.h"
-#include "dapl/provider/entry.h"
 #include "dapl/util/inject.h"
 #include "dapl/util/process_lock.h"
 

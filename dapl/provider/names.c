@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "dapl/base/entry.h"
 #include "dapl/ep/ep.h"
-#include "dapl/provider/entry.h"
 #include "dapl/util/inject.h"
 #include "dapl/util/log.h"
 #include "dapl/util/process_lock.h"
