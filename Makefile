@@ -116,7 +116,7 @@ bench:
 clean:
 	rm -rf $(BUILD)
 
-## make lint: format, static analysis, warnings as errors, and shellcheck, on all code.
+## make lint: layers, format, static analysis, warnings as errors, and shellcheck, on all code.
 ## ONLY=dapl/soft narrows it, and `make format`, to some directories or files.
 
 ONLY ?= $(wildcard dat dapl openib_cm openib_ucm test doc packaging .ci)
@@ -124,11 +124,14 @@ c_files = $(shell find $(ONLY) -name '*.[ch]')
 scripts = $(shell grep -rlE '^#!/bin/(ba)?sh|^# shellcheck shell=' $(ONLY))
 analyses = $(patsubst %,analyse/%,$(filter %.c,$(c_files)))
 
-.PHONY: lint lint-format lint-shell format
+.PHONY: lint lint-includes lint-format lint-shell format
 lint:
 	@$(call install_packages,$(LINT_PACKAGES))
-	@$(MAKE) $(PARALLEL) -k lint-format lint-shell $(analyses)
+	@$(MAKE) $(PARALLEL) -k lint-includes lint-format lint-shell $(analyses)
 	@echo 'lint: clean'
+
+lint-includes:
+	@test/lint-includes
 
 lint-format:
 	@$(if $(c_files),clang-format --dry-run -Werror $(c_files))

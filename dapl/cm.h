@@ -16,7 +16,7 @@ enum { DAPL_PRIVATE_DATA_MAX = 256 };
 /* The core's part of a connection, which the CM embeds, zeroed, in its own record. */
 struct dapl_conn {
     const struct dapl_ep_view *ep; /* from connect or accept until release; it has a QP that long */
-    struct dapl_dial *dial;        /* the core's own */
+    struct dapl_peer *peer;        /* the core's own */
 };
 
 struct dapl_private_data {

@@ -114,7 +114,32 @@ struct dapl_outcome {
 };
 
 /* What a completion, or a poll, produced. */
-enum dapl_yield { DAPL_YIELD_NOTHING, DAPL_YIELD_EVENT, DAPL_YIELD_QUIET_EVENT };
+enum dapl_yield {
+    DAPL_YIELD_NOTHING,
+    DAPL_YIELD_EVENT,
+    DAPL_YIELD_QUIET_EVENT,   /* it wakes nobody */
+    DAPL_YIELD_SHARED_BUFFER, /* an event that counts against its SRQ until it is dequeued */
+};
+
+DAPL_INLINE uint64_t dapl_queue_outstanding(const struct dapl_queue *queue)
+{
+    const uint64_t head = atomic_load_explicit(&queue->head, memory_order_acquire);
+    return queue->tail - head;
+}
+
+/* Fills the next slot. It counts as posted once queue->tail is set to its end. */
+DAPL_INLINE struct dapl_dto *dapl_queue_stage(struct dapl_queue *queue, enum dapl_op op,
+                                              DAT_DTO_COOKIE cookie, uint32_t length,
+                                              uint32_t flags)
+{
+    struct dapl_dto *dto = &queue->slots[queue->tail & queue->mask];
+    dto->cookie = cookie;
+    dto->end = queue->tail + 1;
+    dto->length = length;
+    dto->op = op;
+    dto->flags = flags;
+    return dto;
+}
 
 /* The short path: dapl_dto_complete for a plain success, when dto->flags is 0. */
 DAPL_INLINE void dapl_dto_succeed(struct dapl_dto *dto, uint32_t received, DAT_EVENT *event)

@@ -20,7 +20,7 @@ struct dapl_abilities {
     int max_connect_data, max_accept_data, max_reject_data; /* at most DAPL_PRIVATE_DATA_MAX */
     int max_srq_segments;
     int max_depth; /* of a queue that is worth trying, if that is more than is advertised */
-    uint32_t mtu; /* the largest datagram, 256 to 4096 */
+    uint32_t mtu;  /* the largest datagram, 256 to 4096 */
     bool atomics, immediate_data, datagrams;
     bool pz_windows, ep_windows;
     bool reads_need_remote_write; /* as on iWARP */
@@ -57,7 +57,7 @@ struct dapl_ia {
     struct dapl_lock key_lock;      /* a leaf */
     struct dapl_map remote_keys;    /* the LMR or RMR behind each rmr_context */
     struct dapl_evd *discard_evd;   /* stands in for an EP's NULL DTO EVD */
-    struct dapl_evd *async_evd;     /* see async.c */
+    struct dapl_evd *async_evd;     /* see evd/async.h */
     struct dapl_list async_link;
     bool owns_async_evd;
     bool injecting, closing, failed, cut_off;
@@ -81,6 +81,9 @@ static inline void dapl_ia_unlock(struct dapl_ia *ia)
     dapl_loop_unlock(&ia->loop);
 }
 
+/* For a thread that must not wait for ever. False, with no lock, if the deadline passes. */
+bool dapl_ia_lock_until(struct dapl_ia *ia, uint64_t deadline);
+
 /* Unlocks and passes the result on, to end a call that began with dapl_object_enter. */
 static inline DAT_RETURN dapl_ia_leave(struct dapl_ia *ia, DAT_RETURN result)
 {
@@ -92,6 +95,9 @@ static inline void dapl_count(struct dapl_ia *ia, DAT_IA_COUNTERS counter)
 {
     ia->counters[counter]++;
 }
+
+/* Whether the figure is from 0 to the limit. If it is too large, a message says so. */
+bool dapl_ia_allows(const struct dapl_ia *ia, const char *what, int64_t figure, int64_t limit);
 
 /* The handle by which the consumer knows this IA. */
 DAT_IA_HANDLE dapl_ia_handle(struct dapl_ia *ia);

@@ -73,40 +73,22 @@ DAPL_INLINE bool dapl_object_is(const struct dapl_object *object, enum dapl_kind
     return likely(atomic_load_explicit(&object->tag, memory_order_acquire) == &dapl_tags[kind]);
 }
 
-/* A zeroed object that is not yet valid as a handle. Each kind has one size. */
-void *dapl_object_new(struct dapl_ia *ia, enum dapl_kind kind, size_t size);
-/* Make it a valid handle on the IA's list, and undo that. Both need the IA's lock. */
-void dapl_object_publish(struct dapl_object *object, enum dapl_kind kind);
-void dapl_object_retire(struct dapl_object *object);
-void dapl_object_reinstate(struct dapl_object *object, enum dapl_kind kind); /* its free failed */
-/* Returns an object that is retired, or was never published, to its slab. */
-void dapl_object_recycle(struct dapl_object *object, enum dapl_kind kind);
-
-/* Ends a create: on success publishes the object and stores its handle, or else recycles it. */
-DAT_RETURN dapl_object_conclude(struct dapl_object *object, enum dapl_kind kind, DAT_RETURN status,
-                                DAT_HANDLE *handle);
-
 /* The object behind any value that a consumer may pass, or NULL. */
-void *dapl_object_from(DAT_HANDLE handle, enum dapl_kind kind);
-/* The same, if it also belongs to this IA. */
-void *dapl_object_in(const struct dapl_ia *ia, DAT_HANDLE handle, enum dapl_kind kind);
-/* The same, with its IA locked unless the result is NULL. */
-void *dapl_object_enter(DAT_HANDLE handle, enum dapl_kind kind);
-
-/* The same, with its own lock held instead. */
-void *dapl_object_lock(DAT_HANDLE handle, enum dapl_kind kind);
-
-static inline DAT_RETURN dapl_object_unlock(struct dapl_object *object, DAT_RETURN result)
+static inline void *dapl_object_from(DAT_HANDLE handle, enum dapl_kind kind)
 {
-    dapl_unlock(&object->lock);
-    return result;
+    /* Linux maps nothing this low, and IA handles are integers below it. */
+    enum { LOWEST_POINTER = 65536 };
+    const uintptr_t address = (uintptr_t)handle;
+    if (address < LOWEST_POINTER || address % DAPL_CACHE_LINE)
+        return NULL;
+    return dapl_object_is(handle, kind) ? handle : NULL;
 }
 
-/* The whole of a dat_*_free that no state forbids. */
-DAT_RETURN dapl_object_free(DAT_HANDLE handle, enum dapl_kind kind,
-                            void (*destroy)(struct dapl_object *));
-
-/* The DAT_INVALID_HANDLE result that names this kind. */
-DAT_RETURN dapl_bad_handle(enum dapl_kind kind);
+/* The same, if it also belongs to this IA. */
+static inline void *dapl_object_in(const struct dapl_ia *ia, DAT_HANDLE handle, enum dapl_kind kind)
+{
+    struct dapl_object *object = dapl_object_from(handle, kind);
+    return object && object->ia == ia ? object : NULL;
+}
 
 #endif

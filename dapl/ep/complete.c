@@ -1,7 +1,8 @@
-/* Turning a completion into an event, in every case but the plain success of ep.h. */
+#include "dapl/ep/complete.h"
+
 #include <inttypes.h>
 
-#include "dapl/core.h"
+#include "dapl/evd/ring.h"
 #include "dapl/util/log.h"
 
 struct description {
@@ -83,11 +84,52 @@ static void fill(struct dapl_ep *ep, const struct dapl_dto *dto, const struct da
     }
 }
 
-void dapl_dto_describe_flush(struct dapl_ep *ep, enum dapl_op op, DAT_DTO_COOKIE cookie,
-                             DAT_EVENT *event)
+void dapl_ep_flush_at_once(struct dapl_ep *ep, const struct dapl_dto *dto)
 {
-    fill(ep, &(struct dapl_dto){.cookie = cookie, .op = op},
-         &(struct dapl_outcome){.status = DAT_DTO_ERR_FLUSHED}, event);
+    DAT_EVENT event = {0};
+    fill(ep, dto, &(struct dapl_outcome){.status = DAT_DTO_ERR_FLUSHED}, &event);
+    dapl_evd_post(dto->op == DAPL_OP_RECEIVE ? ep->receive_evd : ep->request_evd, &event);
+}
+
+static const char *name_of(enum dapl_op op)
+{
+    static const char *const names[] = {
+        [DAPL_OP_SEND] = "a send",
+        [DAPL_OP_WRITE] = "an RDMA write",
+        [DAPL_OP_READ] = "an RDMA read",
+        [DAPL_OP_RECEIVE] = "a receive",
+        [DAPL_OP_SEND_INVALIDATE] = "a send",
+        [DAPL_OP_WRITE_IMMEDIATE] = "an RDMA write",
+        [DAPL_OP_FETCH_ADD] = "a fetch and add",
+        [DAPL_OP_COMPARE_SWAP] = "a compare and swap",
+        [DAPL_OP_SEND_DATAGRAM] = "a datagram",
+        [DAPL_OP_BIND] = "a bind",
+    };
+    return names[op];
+}
+
+static const char *explain(DAT_DTO_COMPLETION_STATUS status)
+{
+    switch (status) {
+    case DAT_DTO_ERR_LOCAL_LENGTH:
+        return "the message is longer than its buffer (DAT_DTO_ERR_LOCAL_LENGTH)";
+    case DAT_DTO_ERR_LOCAL_PROTECTION:
+        return "a local segment is not registered for it (DAT_DTO_ERR_LOCAL_PROTECTION)";
+    case DAT_DTO_ERR_LOCAL_EP:
+        return "the adapter refused it (DAT_DTO_ERR_LOCAL_EP)";
+    case DAT_DTO_ERR_BAD_RESPONSE:
+        return "the peer's answer was malformed (DAT_DTO_ERR_BAD_RESPONSE)";
+    case DAT_DTO_ERR_REMOTE_ACCESS:
+        return "the peer refused its key, range or privilege (DAT_DTO_ERR_REMOTE_ACCESS)";
+    case DAT_DTO_ERR_REMOTE_RESPONDER:
+        return "the peer could not carry it out (DAT_DTO_ERR_REMOTE_RESPONDER)";
+    case DAT_DTO_ERR_RECEIVER_NOT_READY:
+        return "the peer had posted no receive (DAT_DTO_ERR_RECEIVER_NOT_READY)";
+    case DAT_RMR_OPERATION_FAILED:
+        return "the adapter refused it (DAT_RMR_OPERATION_FAILED)";
+    default:
+        return "the peer did not answer (DAT_DTO_ERR_TRANSPORT)";
+    }
 }
 
 static DAPL_COLD void note_failure(struct dapl_ep *ep, const struct dapl_dto *dto,
@@ -95,17 +137,19 @@ static DAPL_COLD void note_failure(struct dapl_ep *ep, const struct dapl_dto *dt
 {
     if (dto->op != DAPL_OP_RECEIVE && !ep->first_failed_end)
         ep->first_failed_end = dto->end;
-    if (status != DAT_DTO_ERR_FLUSHED)
-        dapl_trace(DAPL_LOG_WARNING | DAPL_LOG_EP,
-                   "%s ep %" PRIu64 ": a %s of %" PRIu32 " bytes failed with DTO status %d",
+    /* A connected EP's peer does not change while it has operations outstanding. */
+    if (status != DAT_DTO_ERR_FLUSHED && dto->op != DAPL_OP_MARKER &&
+        !atomic_exchange(&ep->has_failed, true))
+        dapl_error("%s ep %" PRIu64 " (peer %s): %s of %" PRIu32 " bytes failed: %s",
                    ep->object.ia->name, ep->view.number,
-                   dto->op == DAPL_OP_RECEIVE ? "receive" : "request", dto->length, status);
-    /* A peer that has closed is silent through no fault. */
-    const bool is_blameless =
-        status == DAT_DTO_ERR_FLUSHED || (status == DAT_DTO_ERR_TRANSPORT && ep->held_end.is_held);
+                   ep->view.datagram ? "any" : dapl_address_format(&ep->peer.host).text,
+                   name_of(dto->op), dto->length, explain(status));
+
     /* Once the core has stopped the QP, failures are what it expects. */
     if (!ep->stopped)
-        dapl_ep_signal(&ep->view, is_blameless ? DAPL_SIGNAL_FLUSHED : DAPL_SIGNAL_FAILED);
+        dapl_ep_signal(&ep->view, status == DAT_DTO_ERR_FLUSHED     ? DAPL_SIGNAL_FLUSHED
+                                  : status == DAT_DTO_ERR_TRANSPORT ? DAPL_SIGNAL_UNANSWERED
+                                                                    : DAPL_SIGNAL_FAILED);
 }
 
 bool dapl_dto_follows_loss(const struct dapl_dto *dto)
@@ -129,6 +173,8 @@ dapl_dto_complete(struct dapl_dto *dto, const struct dapl_outcome *outcome, DAT_
 {
     const uint32_t flags = dto->flags;
     struct dapl_ep *ep = flags & DAPL_DTO_SHARED ? dapl_ep_of(outcome->taker) : dto->ep;
+    dapl_assert_locked(
+        &(dto->op == DAPL_OP_RECEIVE ? ep->receive_evd : ep->request_evd)->object.lock);
     const bool succeeded = outcome->status == DAT_DTO_SUCCESS;
     const bool is_hidden =
         (flags & DAPL_DTO_MARKER) || (succeeded && (flags & DAPL_DTO_SUPPRESSED));
@@ -140,13 +186,12 @@ dapl_dto_complete(struct dapl_dto *dto, const struct dapl_outcome *outcome, DAT_
         dapl_ep_signal(&ep->view, DAPL_SIGNAL_DATA);
 
     if (flags & DAPL_DTO_SHARED) {
-        event->evd_handle = ep;
-        dapl_watermark_check(ep, ep->held + 1);
+        event->evd_handle = &ep->buffers;
+        dapl_ep_check_watermarks(ep, ++ep->buffers.own);
         dapl_srq_give_back(ep->srq, dto);
-    } else {
-        struct dapl_queue *queue = dto->queue;
-        atomic_store_explicit(&queue->head, dto->end, memory_order_release);
+        return DAPL_YIELD_SHARED_BUFFER;
     }
+    atomic_store_explicit(&dto->queue->head, dto->end, memory_order_release);
     if (flags & DAPL_DTO_LAST)
         dapl_ep_signal(&ep->view, DAPL_SIGNAL_PROGRESS);
 

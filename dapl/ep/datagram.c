@@ -1,38 +1,21 @@
-/*
- * Datagram (UD) endpoints, for which connecting only resolves an address. Each attempt makes a peer
- * record. The consumer holds it twice, as an event's context and as an address handle, and it goes
- * when both are freed, or with the EP.
- */
+#include "dapl/ep/datagram.h"
+
 #include <sched.h>
 
-#include "dapl/core.h"
+#include "dapl/base/handle.h"
+#include "dapl/ep/machine.h"
+#include "dapl/ep/queues.h"
+#include "dapl/evd/ring.h"
 
 #define SENDING_TIME (200 * DAPL_MSEC)
 
 struct dapl_ud_peer {
     struct dapl_object object;
     struct dapl_list ep_link;
-    struct dapl_dial dial;
-    bool requester, context_is_held;
+    struct dapl_peer base;
+    bool context_is_held;
     struct dapl_ah *_Atomic ah;
 };
-
-static DAT_RETURN new_peer(struct dapl_ep *ep, struct dapl_ud_peer **result)
-{
-    const DAT_RETURN status = ep->state >= DAPL_EP_FLUSHING ? dapl_ep_state_error(ep->state)
-                                                            : dapl_ep_check_configured(ep);
-    if (status != DAT_SUCCESS)
-        return status;
-    struct dapl_ud_peer *peer = dapl_object_new(ep->object.ia, DAPL_KIND_UD_PEER, sizeof(*peer));
-    if (!peer)
-        return DAPL_NO_MEMORY;
-    peer->dial.ep = ep;
-    peer->dial.ud_peer = peer;
-    dapl_list_append(&ep->ud_peers, &peer->ep_link);
-    dapl_object_publish(&peer->object, DAPL_KIND_UD_PEER);
-    *result = peer;
-    return DAT_SUCCESS;
-}
 
 /*
  * Programs suppress a datagram's completion and then free its handle or EP, and a device may not
@@ -59,7 +42,7 @@ static void free_ah(struct dapl_ud_peer *peer)
 
 static void free_peer(struct dapl_ud_peer *peer)
 {
-    dapl_dial_end(&peer->dial, false);
+    dapl_peer_release(&peer->base, false);
     dapl_object_retire(&peer->object);
     free_ah(peer);
     dapl_list_remove(&peer->ep_link);
@@ -77,15 +60,58 @@ void dapl_ud_free_peers(struct dapl_ep *ep)
         free_peer(peer);
 }
 
+static void reported(struct dapl_peer *base, const struct dapl_cm_report *report)
+{
+    struct dapl_ud_peer *peer = dapl_container_of(base, struct dapl_ud_peer, base);
+    struct dapl_ep *ep = dapl_ep_of(base->ep);
+    if (base->we_asked)
+        dapl_private_data_copy(&base->data, report->data);
+    DAT_EVENT event =
+        dapl_connection_event((DAT_EVENT_NUMBER)DAT_IB_UD_CONNECTION_ERROR_EVENT, ep, &base->data);
+    DAT_IB_EXTENSION_EVENT_DATA extension = {.type = DAT_IB_UD_CONNECT_ERROR,
+                                             .status = DAT_IB_OP_ERR,
+                                             .remote_ah.ia_addr = base->host.v6,
+                                             .context.as_ptr = peer};
+
+    if (report->what == DAPL_CM_ESTABLISHED) {
+        event.event_number = (DAT_EVENT_NUMBER)DAT_IB_UD_CONNECTION_EVENT_ESTABLISHED;
+        extension.type = base->we_asked ? DAT_IB_UD_REMOTE_AH : DAT_IB_UD_PASSIVE_REMOTE_AH;
+        extension.status = DAT_OP_SUCCESS;
+        extension.remote_ah.ah = (struct ibv_ah *)peer;
+        extension.remote_ah.qpn = report->remote_qpn;
+        peer->ah = report->ah;
+        ep->peer.host = base->host;
+        ep->peer.qualifier = base->qualifier;
+        dapl_ep_feed(ep, DAPL_ON_ESTABLISHED, NULL);
+    } else if (report->what == DAPL_CM_REJECTED) {
+        event.event_number = (DAT_EVENT_NUMBER)DAT_IB_UD_CONNECTION_REJECT_EVENT;
+        extension.type = DAT_IB_UD_CONNECT_REJECT;
+    }
+    peer->context_is_held = true;
+    dapl_peer_release(&peer->base, false);
+    dapl_event_extend(&event, &extension);
+    dapl_evd_post(ep->connect_evd, &event);
+}
+
+static struct dapl_ud_peer *new_peer(struct dapl_ep *ep)
+{
+    struct dapl_ud_peer *peer = dapl_object_new(ep->object.ia, DAPL_KIND_UD_PEER, sizeof(*peer));
+    if (!peer)
+        return NULL;
+    peer->base.ep = &ep->view;
+    peer->base.report = reported;
+    dapl_list_append(&ep->ud_peers, &peer->ep_link);
+    dapl_object_publish(&peer->object, DAPL_KIND_UD_PEER);
+    return peer;
+}
+
 DAT_RETURN dapl_ud_connect(struct dapl_ep *ep, const union dapl_address *host,
                            DAT_CONN_QUAL qualifier, struct dapl_private_data data)
 {
-    struct dapl_ud_peer *peer;
-    DAT_RETURN status = new_peer(ep, &peer);
-    if (status != DAT_SUCCESS)
-        return status;
-    peer->requester = true;
-    status = dapl_dial_start(&peer->dial, host, qualifier, data, DAPL_NEVER);
+    struct dapl_ud_peer *peer = new_peer(ep);
+    if (!peer)
+        return DAPL_NO_MEMORY;
+    const DAT_RETURN status = dapl_peer_connect(&peer->base, host, qualifier, data, DAPL_NEVER);
     if (status != DAT_SUCCESS)
         free_peer(peer);
     return status;
@@ -94,53 +120,20 @@ DAT_RETURN dapl_ud_connect(struct dapl_ep *ep, const union dapl_address *host,
 DAT_RETURN dapl_ud_accept(struct dapl_ep *ep, const struct dapl_cm_request *request,
                           struct dapl_private_data data)
 {
-    struct dapl_ud_peer *peer;
-    const DAT_RETURN status = new_peer(ep, &peer);
-    if (status != DAT_SUCCESS)
-        return status;
-    dapl_dial_answer(&peer->dial, request);
-    dapl_private_data_copy(&peer->dial.data, request->data);
+    struct dapl_ud_peer *peer = new_peer(ep);
+    if (!peer)
+        return DAPL_NO_MEMORY;
+    dapl_peer_adopt(&peer->base, request);
+    dapl_private_data_copy(&peer->base.data, request->data);
     if (!dapl_cm_accept(request->conn, data))
-        dapl_ud_report(peer, &(struct dapl_cm_report){.what = DAPL_CM_BROKEN});
+        reported(&peer->base, &(struct dapl_cm_report){.what = DAPL_CM_BROKEN});
     return DAT_SUCCESS;
-}
-
-void dapl_ud_report(struct dapl_ud_peer *peer, const struct dapl_cm_report *report)
-{
-    struct dapl_ep *ep = peer->dial.ep;
-    if (peer->requester)
-        dapl_private_data_copy(&peer->dial.data, report->data);
-    DAT_EVENT event = dapl_connection_event((DAT_EVENT_NUMBER)DAT_IB_UD_CONNECTION_ERROR_EVENT, ep,
-                                            &peer->dial.data);
-    DAT_IB_EXTENSION_EVENT_DATA extension = {.type = DAT_IB_UD_CONNECT_ERROR,
-                                             .status = DAT_IB_OP_ERR,
-                                             .remote_ah.ia_addr = peer->dial.host.v6,
-                                             .context.as_ptr = peer};
-
-    if (report->what == DAPL_CM_ESTABLISHED) {
-        event.event_number = (DAT_EVENT_NUMBER)DAT_IB_UD_CONNECTION_EVENT_ESTABLISHED;
-        extension.type = peer->requester ? DAT_IB_UD_REMOTE_AH : DAT_IB_UD_PASSIVE_REMOTE_AH;
-        extension.status = DAT_OP_SUCCESS;
-        extension.remote_ah.ah = (struct ibv_ah *)peer;
-        extension.remote_ah.qpn = report->remote_qpn;
-        peer->ah = report->ah;
-        ep->dial.host = peer->dial.host;
-        ep->dial.qualifier = peer->dial.qualifier;
-        dapl_ep_feed(ep, DAPL_ON_RESOLVED, NULL);
-    } else if (report->what == DAPL_CM_REJECTED) {
-        event.event_number = (DAT_EVENT_NUMBER)DAT_IB_UD_CONNECTION_REJECT_EVENT;
-        extension.type = DAT_IB_UD_CONNECT_REJECT;
-    }
-    peer->context_is_held = true;
-    dapl_dial_end(&peer->dial, false);
-    dapl_event_extend(&event, &extension);
-    dapl_evd_post(ep->connect_evd, &event);
 }
 
 static struct dapl_ud_peer *peer_of(DAT_EP_HANDLE ep, void *handle)
 {
     struct dapl_ud_peer *peer = dapl_object_from(handle, DAPL_KIND_UD_PEER);
-    return peer && peer->dial.ep == ep ? peer : NULL;
+    return peer && dapl_ep_of(peer->base.ep) == ep ? peer : NULL;
 }
 
 struct dapl_ah *dapl_ud_resolve(const DAT_IB_ADDR_HANDLE *address, const struct dapl_ep *ep)
@@ -148,7 +141,7 @@ struct dapl_ah *dapl_ud_resolve(const DAT_IB_ADDR_HANDLE *address, const struct 
     /* Any datagram EP of the PZ may use it, as with verbs. */
     const struct dapl_ud_peer *peer =
         address ? dapl_object_from(address->ah, DAPL_KIND_UD_PEER) : NULL;
-    return peer && peer->dial.ep->pz == ep->pz ? peer->ah : NULL;
+    return peer && dapl_ep_of(peer->base.ep)->pz == ep->pz ? peer->ah : NULL;
 }
 
 static DAT_RETURN let_go(DAT_EP_HANDLE handle, void *peer_handle, bool of_address)

@@ -1,43 +1,14 @@
-/* Creating, querying and freeing an endpoint. */
-#include "dapl/core.h"
+#include "dapl/ep/lifecycle.h"
 
-static void account_streams(struct dapl_ep *ep, int sign)
-{
-    const bool solicited = ep->attr.recv_completion_flags & DAT_COMPLETION_SOLICITED_WAIT_FLAG;
-    int64_t receives = ep->attr.max_recv_dtos;
-    if (ep->srq)
-        receives = dapl_srq_is_alone_on_evd(ep) ? ep->srq->slot_count : 0;
-    dapl_evd_account(ep->receive_evd, sign, sign * solicited, sign * receives);
-    dapl_evd_account(ep->request_evd, sign, 0,
-                     sign * (int64_t)(ep->attr.max_request_dtos + DAPL_MARKER_SLOTS));
+#include <stdlib.h>
 
-    ep->receive_evd->users += sign;
-    ep->request_evd->users += sign;
-    if (ep->connect_evd)
-        ep->connect_evd->users += sign;
-    if (ep->pz)
-        ep->pz->users += sign;
-}
-
-void dapl_ep_attach(struct dapl_ep *ep)
-{
-    account_streams(ep, 1);
-    if (ep->srq)
-        dapl_list_append(&ep->srq->eps, &ep->srq_link);
-    dapl_watermark_rewatch(ep);
-}
-
-void dapl_ep_detach(struct dapl_ep *ep)
-{
-    dapl_evd_watch(ep->receive_evd, &ep->watching_receives, false);
-    dapl_lock(&ep->receive_evd->object.lock);
-    if (ep->held)
-        dapl_evd_disown(ep->receive_evd, ep);
-    ep->held = 0;
-    dapl_unlock(&ep->receive_evd->object.lock);
-    dapl_list_remove(&ep->srq_link);
-    account_streams(ep, -1);
-}
+#include "dapl/base/entry.h"
+#include "dapl/base/handle.h"
+#include "dapl/ep/bind.h"
+#include "dapl/ep/datagram.h"
+#include "dapl/ep/machine.h"
+#include "dapl/ep/queues.h"
+#include "dapl/ep/setup.h"
 
 static void free_queues(struct dapl_ep *ep)
 {
@@ -57,14 +28,15 @@ static DAT_RETURN build(struct dapl_ep *ep, const DAT_EP_PARAM *wanted)
         return DAPL_NO_MEMORY;
 
     ep->srq = wanted->srq_handle;
+    ep->buffers.whole_srq = ep->srq ? &ep->srq->outstanding : NULL;
+    ep->view.ia = ia;
     ep->view.number = ++ia->last_ep_number;
     ep->soft_watermark = setup.attr.srq_soft_hw;
     ep->hard_watermark = DAT_WATERMARK_INFINITE;
-    dapl_list_init(&ep->windows);
+    dapl_ep_init_binder(ep);
     dapl_list_init(&ep->ud_peers);
-    dapl_ep_init_state(ep);
-    dapl_ep_adopt_setup(ep, &setup);
-    dapl_ep_attach(ep);
+    dapl_ep_init_machine(ep);
+    dapl_ep_attach(ep, &setup);
 
     status = ep->pz ? dapl_ep_ensure_qp(ep) : DAT_SUCCESS;
     if (status != DAT_SUCCESS) {
@@ -128,32 +100,6 @@ DAT_RETURN dapl_ep_create_with_srq(DAT_IA_HANDLE ia, DAT_PZ_HANDLE pz, DAT_EVD_H
     return create_for_consumer(ia, &wanted, true, attr, handle);
 }
 
-static DAT_EVD_HANDLE shown(struct dapl_evd *evd)
-{
-    return evd == evd->object.ia->discard_evd ? DAT_HANDLE_NULL : evd;
-}
-
-void dapl_ep_describe(struct dapl_ep *ep, DAT_EP_PARAM *param)
-{
-    struct dapl_ia *ia = ep->object.ia;
-    *param = (DAT_EP_PARAM){
-        .ia_handle = dapl_ia_handle(ia),
-        .ep_state = dapl_ep_public_state(ep->state),
-        .comm = {ia->address.any.sa_family, ep->view.datagram ? SOCK_DGRAM : SOCK_STREAM,
-                 ep->view.datagram ? IPPROTO_UDP : IPPROTO_TCP},
-        .local_ia_address_ptr = &ia->address.any,
-        .local_port_qual = ep->local_qualifier,
-        .remote_ia_address_ptr = &ep->dial.host.any,
-        .remote_port_qual = ep->dial.qualifier,
-        .pz_handle = ep->pz,
-        .recv_evd_handle = shown(ep->receive_evd),
-        .request_evd_handle = shown(ep->request_evd),
-        .connect_evd_handle = ep->connect_evd,
-        .srq_handle = ep->srq,
-        .ep_attr = ep->attr,
-    };
-}
-
 DAT_RETURN dapl_ep_query(DAT_EP_HANDLE handle, DAT_EP_PARAM_MASK mask, DAT_EP_PARAM *param)
 {
     (void)mask;
@@ -195,10 +141,10 @@ DAT_RETURN dapl_ep_reset(DAT_EP_HANDLE handle)
     struct dapl_ep *ep = dapl_object_enter(handle, DAPL_KIND_EP);
     if (!ep)
         return DAPL_BAD_HANDLE(EP);
-    dapl_ep_settle(ep);
+    dapl_ep_prepare_for_use(ep);
     DAT_RETURN status = dapl_ep_would_take(ep, DAPL_ON_RESET);
     /* A fresh QP, so that nothing of the last connection can reach the next. */
-    if (status == DAT_SUCCESS && ep->state == DAPL_EP_DISCONNECTED) {
+    if (status == DAT_SUCCESS && dapl_ep_is(ep, DAPL_EP_FLUSHES_POSTS)) {
         dapl_ud_free_peers(ep);
         dapl_ep_drop_qp(ep);
         status = ep->pz ? dapl_ep_ensure_qp(ep) : DAT_SUCCESS;
@@ -214,9 +160,8 @@ void dapl_ep_destroy(struct dapl_object *object)
     dapl_object_retire(object);
     ep->freeing = true;
     dapl_ud_free_peers(ep);
-    if (dapl_ep_would_take(ep, DAPL_ON_ABRUPT_CLOSE) == DAT_SUCCESS)
-        dapl_ep_feed(ep, DAPL_ON_ABRUPT_CLOSE, "freed");
-    dapl_ep_settle(ep);
+    dapl_ep_feed(ep, DAPL_ON_FREE, NULL);
+    dapl_ep_prepare_for_use(ep);
     dapl_ep_drop_qp(ep);
     dapl_ep_flush_queues(ep);
     dapl_ep_detach(ep);
@@ -231,9 +176,8 @@ DAT_RETURN dapl_ep_free(DAT_EP_HANDLE handle)
     if (!ep)
         return DAPL_BAD_HANDLE(EP);
     struct dapl_ia *ia = ep->object.ia;
-    if (ep->state == DAPL_EP_RESERVED || ep->state == DAPL_EP_PASSIVE ||
-        ep->state == DAPL_EP_TENTATIVE)
-        return dapl_ia_leave(ia, dapl_ep_state_error(ep->state));
-    dapl_ep_destroy(&ep->object);
-    return dapl_ia_leave(ia, DAT_SUCCESS);
+    const DAT_RETURN status = dapl_ep_would_take(ep, DAPL_ON_FREE);
+    if (status == DAT_SUCCESS)
+        dapl_ep_destroy(&ep->object);
+    return dapl_ia_leave(ia, status);
 }

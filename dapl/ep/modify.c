@@ -1,5 +1,10 @@
 /* dat_ep_modify, which gives an endpoint new queues and a new QP, and keeps its receives. */
-#include "dapl/core.h"
+#include <string.h>
+
+#include "dapl/base/entry.h"
+#include "dapl/base/handle.h"
+#include "dapl/ep/queues.h"
+#include "dapl/ep/setup.h"
 #include "dapl/util/inject.h"
 
 #define FIELD(bit, member)                                                                         \
@@ -37,7 +42,7 @@ static DAT_RETURN check_change(struct dapl_ep *ep, const struct dapl_ep_setup *s
 {
     const uint64_t receives = dapl_queue_outstanding(&ep->receives);
     const bool may_change_type = ep->state == DAPL_EP_UNCONNECTED && !receives;
-    if (setup->pz != ep->pz && ep->state != DAPL_EP_UNCONNECTED && ep->state != DAPL_EP_TENTATIVE)
+    if (setup->pz != ep->pz && !dapl_ep_is(ep, DAPL_EP_MAY_CHANGE_PZ))
         return dapl_ep_state_error(ep->state);
     if (dapl_attr_is_datagram(&setup->attr) != ep->view.datagram && !may_change_type)
         return dapl_ep_state_error(ep->state);
@@ -69,13 +74,13 @@ static DAT_RETURN copy_receives(const struct dapl_ep *ep, const DAT_EP_ATTR *att
 
     for (uint64_t i = ep->receives.head; i < ep->receives.tail; i++) {
         const struct dapl_dto *old = &ep->receives.slots[i & ep->receives.mask];
-        const struct dapl_request held = dapl_ep_held_receive(ep, old);
-        if (held.segment_count > attr->max_recv_iov)
+        const struct dapl_request early = dapl_ep_early_receive(ep, old);
+        if (early.segment_count > attr->max_recv_iov)
             return DAPL_BAD_STATE(EP_NOTREADY);
         const struct dapl_dto *new = dapl_queue_stage(&into->receives, DAPL_OP_RECEIVE, old->cookie,
                                                       old->length, old->flags);
-        memcpy(&into->early_segments[new->index * attr->max_recv_iov], held.segments,
-               held.segment_count * sizeof(DAT_LMR_TRIPLET));
+        memcpy(&into->early_segments[new->index * attr->max_recv_iov], early.segments,
+               early.segment_count * sizeof(DAT_LMR_TRIPLET));
         into->receives.tail++;
     }
     return DAT_SUCCESS;
@@ -87,8 +92,6 @@ static void exchange(struct dapl_ep *ep, struct dapl_ep_setup *setup, struct que
     dapl_ep_detach(ep);
     const struct dapl_ep_setup old_setup = {ep->pz, ep->receive_evd, ep->request_evd,
                                             ep->connect_evd, ep->attr};
-    dapl_ep_adopt_setup(ep, setup);
-    *setup = old_setup;
 
     dapl_lock(&ep->object.lock);
     const struct queues old_queues = {ep->requests, ep->receives, ep->early_segments};
@@ -99,7 +102,8 @@ static void exchange(struct dapl_ep *ep, struct dapl_ep_setup *setup, struct que
     ep->early_segments = queues->early_segments;
     *queues = old_queues;
     dapl_unlock(&ep->object.lock);
-    dapl_ep_attach(ep);
+    dapl_ep_attach(ep, setup);
+    *setup = old_setup;
 }
 
 static DAT_RETURN rebuild(struct dapl_ep *ep, struct dapl_ep_setup *setup)
@@ -141,7 +145,7 @@ DAT_RETURN dapl_ep_modify(DAT_EP_HANDLE handle, DAT_EP_PARAM_MASK mask, const DA
     }
     if (fixed)
         return dapl_ia_leave(ia, DAPL_BAD_ARGUMENT(2));
-    if (ep->state > DAPL_EP_TENTATIVE)
+    if (!dapl_ep_is(ep, DAPL_EP_MAY_MODIFY))
         return dapl_ia_leave(ia, dapl_ep_state_error(ep->state));
 
     struct dapl_ep_setup setup;
@@ -152,7 +156,7 @@ DAT_RETURN dapl_ep_modify(DAT_EP_HANDLE handle, DAT_EP_PARAM_MASK mask, const DA
         status = rebuild(ep, &setup);
     if (status == DAT_SUCCESS && (mask & DAT_EP_FIELD_EP_ATTR_SRQ_SOFT_HW)) {
         ep->soft_watermark = ep->attr.srq_soft_hw;
-        dapl_watermark_rewatch(ep);
+        dapl_ep_watch_receives(ep);
     }
     return dapl_ia_leave(ia, status);
 }

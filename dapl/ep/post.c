@@ -1,10 +1,20 @@
 /*
- * Posting. The short path takes one segment, with no flags, to an open queue with room; a single
- * comparison with the queue's limit covers the EP's state too. Everything else takes the long path.
+ * A post has three paths. The short one takes one segment with no flags, by the thread that the
+ * EP's lock is biased towards; a single comparison with the queue's limit covers the EP's state
+ * too. The middle one adds several segments and suppression. The long one takes anything, in any
+ * state.
  */
+#include "dapl/ep/post.h"
+
 #include <errno.h>
 
-#include "dapl/core.h"
+#include "dapl/base/entry.h"
+#include "dapl/base/handle.h"
+#include "dapl/ep/complete.h"
+#include "dapl/ep/machine.h"
+#include "dapl/ep/queues.h"
+#include "dapl/ep/request.h"
+#include "dapl/evd/ring.h"
 
 /* The first counter of each pair counts posts, and the second, where there is one, their bytes. */
 DAPL_INLINE void count_posts(struct dapl_ep *ep, enum dapl_op op, int64_t posts, uint32_t length)
@@ -23,31 +33,6 @@ DAPL_INLINE void count_posts(struct dapl_ep *ep, enum dapl_op op, int64_t posts,
     ep->counters[counters[op]] += posts;
     if (op != DAPL_OP_FETCH_ADD && op != DAPL_OP_COMPARE_SWAP)
         ep->counters[counters[op] + 1] += posts * length;
-}
-
-DAPL_COLD DAT_RETURN dapl_post_error(int error)
-{
-    switch (error) {
-    case 0:
-        return DAT_SUCCESS;
-    case ENOMEM:
-    case ENOSPC:
-    case EAGAIN:
-        return DAPL_QUEUE_IS_FULL;
-    case EINVAL:
-    case EFAULT:
-        return DAPL_BAD_ARGUMENT(3);
-    case EMSGSIZE:
-        return DAPL_ERROR(DAT_LENGTH_ERROR, DAT_NO_SUBTYPE);
-    case EACCES:
-        return DAPL_ERROR(DAT_PRIVILEGES_VIOLATION, DAT_NO_SUBTYPE);
-    case EPERM:
-        return DAPL_ERROR(DAT_PROTECTION_VIOLATION, DAT_NO_SUBTYPE);
-    case EOPNOTSUPP:
-        return DAPL_UNSUPPORTED;
-    default:
-        return DAPL_ERROR(DAT_INTERNAL_ERROR, DAT_NO_SUBTYPE);
-    }
 }
 
 DAPL_INLINE struct dapl_queue *queue_for(struct dapl_ep *ep, enum dapl_op op)
@@ -79,28 +64,6 @@ static DAPL_COLD DAT_RETURN retract(struct dapl_ep *ep, enum dapl_op op, int err
     return dapl_object_unlock(&ep->object, dapl_post_error(error));
 }
 
-DAT_RETURN dapl_measure(struct dapl_request *request, int max_segments, uint32_t *length)
-{
-    if (request->segment_count < 0 || request->segment_count > max_segments)
-        return DAPL_BAD_ARGUMENT(2);
-    if (request->segment_count && !request->segments)
-        return DAPL_BAD_ARGUMENT(3);
-    uint64_t total = 0;
-    for (int i = 0; i < request->segment_count; i++) {
-        total += request->segments[i].segment_length;
-        request->has_empty_segments |= request->segments[i].segment_length == 0;
-    }
-    *length = (uint32_t)total;
-    return total > UINT32_MAX ? DAPL_ERROR(DAT_LENGTH_ERROR, DAT_INVALID_ARG3) : DAT_SUCCESS;
-}
-
-DAT_RETURN dapl_check_flags(DAT_COMPLETION_FLAGS flags, DAT_COMPLETION_FLAGS attribute)
-{
-    const bool is_bad =
-        (flags & ~DAPL_COMPLETION_FLAGS) || (flags & ~attribute & DAT_COMPLETION_UNSIGNALLED_FLAG);
-    return is_bad ? DAPL_BAD_ARGUMENT(5) : DAT_SUCCESS;
-}
-
 static DAT_RETURN check(const struct dapl_ep *ep, struct dapl_request *request, uint32_t *length)
 {
     const bool is_receive = request->op == DAPL_OP_RECEIVE;
@@ -108,7 +71,7 @@ static DAT_RETURN check(const struct dapl_ep *ep, struct dapl_request *request, 
         return DAPL_BAD_HANDLE(EP);
     if (is_receive && ep->srq)
         return DAPL_BAD_STATE(EP_PROVIDERCONTROL);
-    DAT_RETURN status = dapl_measure(
+    DAT_RETURN status = dapl_request_measure(
         request, is_receive ? ep->attr.max_recv_iov : ep->attr.max_request_iov, length);
     if (status == DAT_SUCCESS && request->flags)
         status = dapl_check_flags(request->flags, is_receive ? ep->attr.recv_completion_flags
@@ -119,41 +82,36 @@ static DAT_RETURN check(const struct dapl_ep *ep, struct dapl_request *request, 
     return status;
 }
 
+/* Some are reported all the same, or a queue full of suppressed requests would never empty. */
+DAPL_INLINE uint32_t suppression(const struct dapl_ep *ep)
+{
+    const bool is_due = ((ep->requests.tail + 1) & (ep->requests.mask >> 2)) == 0;
+    return DAPL_DTO_SUPPRESSED |
+           (ep->object.ia->can.skips_completions && !is_due ? DAPL_DTO_UNREPORTED : 0);
+}
+
 static uint32_t shadow_flags(const struct dapl_ep *ep, const struct dapl_request *request)
 {
+    const uint32_t quiet = request->flags & DAPL_DTO_QUIET;
+    if (ep->view.datagram)
+        return quiet | DAPL_DTO_EXTENDED |
+               (request->op == DAPL_OP_RECEIVE ? 0 : request->flags & DAPL_DTO_SUPPRESSED);
     if (request->op == DAPL_OP_RECEIVE) {
         const bool is_first =
-            ep->state < DAPL_EP_CONNECTED && !dapl_queue_outstanding(&ep->receives);
-        return (ep->view.datagram ? DAPL_DTO_EXTENDED : 0) | (is_first ? DAPL_DTO_FIRST : 0) |
-               (request->flags & DAPL_DTO_QUIET);
+            dapl_ep_is(ep, DAPL_EP_NOT_ESTABLISHED) && !dapl_queue_outstanding(&ep->receives);
+        return quiet | (is_first ? DAPL_DTO_FIRST : 0);
     }
-    uint32_t flags = request->flags & (DAPL_DTO_SUPPRESSED | DAPL_DTO_QUIET);
-    if (request->op > DAPL_OP_RECEIVE)
-        flags |= DAPL_DTO_EXTENDED;
-    /* Some are reported all the same, or a queue full of suppressed requests would never empty. */
-    const bool is_due = ((ep->requests.tail + 1) & (ep->requests.mask >> 2)) == 0;
-    if ((flags & DAPL_DTO_SUPPRESSED) && ep->object.ia->can.skips_completions && !is_due &&
-        !ep->view.datagram)
-        flags |= DAPL_DTO_UNREPORTED;
-    return flags;
+    return quiet | (request->op > DAPL_OP_RECEIVE ? DAPL_DTO_EXTENDED : 0) |
+           (request->flags & DAPL_DTO_SUPPRESSED ? suppression(ep) : 0);
 }
 
-bool dapl_request_has_room(const struct dapl_ep *ep)
+bool dapl_ep_has_room(struct dapl_ep *ep, enum dapl_op op)
 {
+    dapl_assert_locked(&ep->object.lock);
+    if (op == DAPL_OP_RECEIVE)
+        return dapl_queue_outstanding(&ep->receives) < (uint64_t)ep->attr.max_recv_dtos;
     const uint64_t head = atomic_load_explicit(&ep->requests.head, memory_order_acquire);
     return ep->requests.tail - head - (head < ep->marker_end) < (uint64_t)ep->attr.max_request_dtos;
-}
-
-static bool has_room(const struct dapl_ep *ep, enum dapl_op op)
-{
-    return op == DAPL_OP_RECEIVE
-               ? dapl_queue_outstanding(&ep->receives) < (uint64_t)ep->attr.max_recv_dtos
-               : dapl_request_has_room(ep);
-}
-
-static bool is_open(const struct dapl_ep *ep, enum dapl_op op)
-{
-    return op == DAPL_OP_RECEIVE ? dapl_ep_takes_receives(ep) : dapl_ep_takes_requests(ep);
 }
 
 static struct dapl_evd *evd_for(const struct dapl_ep *ep, enum dapl_op op)
@@ -161,8 +119,7 @@ static struct dapl_evd *evd_for(const struct dapl_ep *ep, enum dapl_op op)
     return op == DAPL_OP_RECEIVE ? ep->receive_evd : ep->request_evd;
 }
 
-/* The queue is not the transport's: before a connection a receive is held, and after one all is
- * flushed. */
+/* Before a connection a receive waits in the core, and after one everything is flushed. */
 static DAT_RETURN post_to_closed_queue(struct dapl_ep *ep, struct dapl_request *request,
                                        DAT_DTO_COOKIE cookie)
 {
@@ -170,10 +127,8 @@ static DAT_RETURN post_to_closed_queue(struct dapl_ep *ep, struct dapl_request *
     DAT_RETURN status = check(ep, request, &length);
     if (status != DAT_SUCCESS)
         return status;
-    if (ep->state == DAPL_EP_DISCONNECTED) {
-        DAT_EVENT event = {0};
-        dapl_dto_describe_flush(ep, request->op, cookie, &event);
-        dapl_evd_post(evd_for(ep, request->op), &event);
+    if (dapl_ep_is(ep, DAPL_EP_FLUSHES_POSTS)) {
+        dapl_ep_flush_at_once(ep, &(struct dapl_dto){.op = request->op, .cookie = cookie});
         return DAT_SUCCESS;
     }
     if (request->op != DAPL_OP_RECEIVE)
@@ -181,15 +136,15 @@ static DAT_RETURN post_to_closed_queue(struct dapl_ep *ep, struct dapl_request *
 
     dapl_lock(&ep->object.lock);
     status = DAPL_QUEUE_IS_FULL;
-    if (has_room(ep, DAPL_OP_RECEIVE))
-        status = dapl_ep_hold_receive(ep,
-                                      dapl_queue_stage(&ep->receives, DAPL_OP_RECEIVE, cookie,
-                                                       length, shadow_flags(ep, request)),
-                                      request);
+    if (dapl_ep_has_room(ep, DAPL_OP_RECEIVE))
+        status = dapl_ep_keep_early_receive(ep,
+                                            dapl_queue_stage(&ep->receives, DAPL_OP_RECEIVE, cookie,
+                                                             length, shadow_flags(ep, request)),
+                                            request);
     if (status == DAT_SUCCESS) {
         ep->receives.tail++;
         count_posts(ep, DAPL_OP_RECEIVE, 1, length);
-        dapl_watermark_check(ep, (int64_t)dapl_queue_outstanding(&ep->receives));
+        dapl_ep_check_watermarks(ep, (int64_t)dapl_queue_outstanding(&ep->receives));
     }
     return dapl_object_unlock(&ep->object, status);
 }
@@ -202,10 +157,11 @@ static DAPL_COLD bool post_under_ia_lock(DAT_EP_HANDLE handle, struct dapl_reque
     *status = ep ? DAT_SUCCESS : DAPL_BAD_HANDLE(EP);
     if (!ep)
         return true;
-    dapl_ep_settle(ep);
-    if (ep->view.datagram && ep->state != DAPL_EP_DISCONNECTED)
+    dapl_ep_prepare_for_use(ep);
+    /* A datagram EP is at work from the start, but dat_ep_modify may have left it with no QP. */
+    if (dapl_ep_is(ep, DAPL_EP_MAY_POST))
         *status = ep->pz ? dapl_ep_ensure_qp(ep) : DAPL_BAD_STATE(EP_PZ);
-    const bool is_closed = !is_open(ep, request->op);
+    const bool is_closed = !dapl_ep_takes(ep, request->op);
     if (is_closed && *status == DAT_SUCCESS)
         *status = post_to_closed_queue(ep, request, cookie);
     dapl_ia_unlock(ep->object.ia);
@@ -213,7 +169,7 @@ static DAPL_COLD bool post_under_ia_lock(DAT_EP_HANDLE handle, struct dapl_reque
 }
 
 /* Whether the oldest slot waits for a completion that the consumer has no reason to poll. */
-static bool is_held_up_unseen(struct dapl_ep *ep, enum dapl_op op)
+static bool waits_for_unseen_completion(struct dapl_ep *ep, enum dapl_op op)
 {
     if (evd_for(ep, op) == ep->object.ia->discard_evd)
         return true;
@@ -230,9 +186,9 @@ DAPL_NOINLINE DAPL_HOT DAT_RETURN dapl_post(DAT_EP_HANDLE handle, struct dapl_re
         dapl_lock(&ep->object.lock);
         if (!dapl_object_is(&ep->object, DAPL_KIND_EP))
             return dapl_object_unlock(&ep->object, DAPL_BAD_HANDLE(EP));
-        dapl_lock_set_short_path(&ep->object.lock, !ep->stopped && !ep->view.datagram);
+        dapl_lock_set_short_path(&ep->object.lock, !ep->stopped);
         DAT_RETURN status;
-        if (unlikely(!is_open(ep, request->op))) {
+        if (unlikely(!dapl_ep_takes(ep, request->op))) {
             dapl_unlock(&ep->object.lock);
             if (post_under_ia_lock(ep, request, cookie, &status))
                 return status;
@@ -242,14 +198,14 @@ DAPL_NOINLINE DAPL_HOT DAT_RETURN dapl_post(DAT_EP_HANDLE handle, struct dapl_re
         status = check(ep, request, &length);
         if (status != DAT_SUCCESS)
             return dapl_object_unlock(&ep->object, status);
-        if (likely(has_room(ep, request->op))) {
+        if (likely(dapl_ep_has_room(ep, request->op))) {
             if (request->op == DAPL_OP_RECEIVE)
-                dapl_watermark_check(ep, (int64_t)dapl_queue_outstanding(&ep->receives) + 1);
+                dapl_ep_check_watermarks(ep, (int64_t)dapl_queue_outstanding(&ep->receives) + 1);
             const int error = submit(ep, request, cookie, length, shadow_flags(ep, request));
             return error ? retract(ep, request->op, error)
                          : dapl_object_unlock(&ep->object, DAT_SUCCESS);
         }
-        if (reaped || !is_held_up_unseen(ep, request->op))
+        if (reaped || !waits_for_unseen_completion(ep, request->op))
             return dapl_object_unlock(&ep->object, DAPL_QUEUE_IS_FULL);
         struct dapl_evd *evd = evd_for(ep, request->op);
         dapl_unlock(&ep->object.lock);
@@ -258,11 +214,16 @@ DAPL_NOINLINE DAPL_HOT DAT_RETURN dapl_post(DAT_EP_HANDLE handle, struct dapl_re
     }
 }
 
+static DAPL_COLD DAT_RETURN no_remote(DAT_EP_HANDLE handle)
+{
+    return dapl_object_from(handle, DAPL_KIND_EP) ? DAPL_BAD_ARGUMENT(5) : DAPL_BAD_HANDLE(EP);
+}
+
 DAT_RETURN dapl_post_rdma(DAT_EP_HANDLE handle, struct dapl_request *request,
                           const DAT_RMR_TRIPLET *remote, DAT_DTO_COOKIE cookie)
 {
     if (!remote)
-        return dapl_object_from(handle, DAPL_KIND_EP) ? DAPL_BAD_ARGUMENT(5) : DAPL_BAD_HANDLE(EP);
+        return no_remote(handle);
     request->remote_address = remote->virtual_address;
     request->remote_key = remote->rmr_context;
     return dapl_post(handle, request, cookie);
@@ -276,87 +237,141 @@ DAPL_INLINE bool is_below_limit(struct dapl_queue *queue)
     return queue->tail < queue->room_end;
 }
 
-DAPL_INLINE bool enter_short_path(struct dapl_ep *ep, enum dapl_op op, DAT_COUNT count,
-                                  const DAT_LMR_TRIPLET *segments, DAT_COMPLETION_FLAGS flags)
+/* True, with the EP's lock, if the queue is open to this thread and has room. */
+DAPL_INLINE bool enter(struct dapl_ep *ep, const struct dapl_request *request)
 {
-    if (unlikely((((unsigned)count - 1) | flags) != 0) ||
-        !dapl_lock_short_path(&ep->object.lock, DAPL_RANK_EP))
+    if (!dapl_lock_short_path(&ep->object.lock, DAPL_RANK_EP))
         return false;
-    if (likely(segments && is_below_limit(queue_for(ep, op)) && segments->segment_length))
+    if (likely(request->segments && is_below_limit(queue_for(ep, request->op))))
         return true;
     dapl_unlock(&ep->object.lock);
     return false;
 }
 
-DAPL_INLINE DAT_RETURN leave_short_path(struct dapl_ep *ep, const struct dapl_request *request,
-                                        DAT_DTO_COOKIE cookie)
+DAPL_INLINE DAT_RETURN submit_and_leave(struct dapl_ep *ep, const struct dapl_request *request,
+                                        DAT_DTO_COOKIE cookie, uint32_t length, uint32_t dto_flags)
 {
-    const int error = submit(ep, request, cookie, request->segments->segment_length, 0);
+    const int error = submit(ep, request, cookie, length, dto_flags);
     if (unlikely(error))
         return retract(ep, request->op, error);
     dapl_unlock(&ep->object.lock);
     return DAT_SUCCESS;
 }
 
-/* These two build the request out of line, so that the short path keeps its own in registers. */
-static DAPL_NOINLINE DAT_RETURN post_message_long(DAT_EP_HANDLE ep, DAT_COUNT count,
-                                                  const DAT_LMR_TRIPLET *segments,
-                                                  DAT_DTO_COOKIE cookie, DAT_COMPLETION_FLAGS flags,
-                                                  enum dapl_op op)
+/* The request's length if none of its segments is empty and all is within bounds; otherwise 0. */
+DAPL_INLINE uint32_t plain_length(const struct dapl_ep *ep, const struct dapl_request *request)
 {
-    return dapl_post(ep,
-                     &(struct dapl_request){
-                         .op = op, .flags = flags, .segment_count = count, .segments = segments},
-                     cookie);
+    const int most =
+        request->op == DAPL_OP_RECEIVE ? ep->attr.max_recv_iov : ep->attr.max_request_iov;
+    if ((unsigned)request->segment_count > (unsigned)most)
+        return 0;
+    uint64_t total = 0;
+    for (int i = 0; i < request->segment_count; i++) {
+        if (!request->segments[i].segment_length)
+            return 0;
+        total += request->segments[i].segment_length;
+    }
+    return total > UINT32_MAX ? 0 : (uint32_t)total;
 }
 
-static DAPL_NOINLINE DAT_RETURN post_rdma_long(DAT_EP_HANDLE ep, DAT_COUNT count,
-                                               const DAT_LMR_TRIPLET *segments,
-                                               DAT_DTO_COOKIE cookie, const DAT_RMR_TRIPLET *remote,
-                                               DAT_COMPLETION_FLAGS flags, enum dapl_op op)
+DAPL_INLINE struct dapl_request describe(enum dapl_op op, DAT_COUNT count,
+                                         const DAT_LMR_TRIPLET *segments,
+                                         const DAT_RMR_TRIPLET *remote, DAT_COMPLETION_FLAGS flags)
 {
-    return dapl_post_rdma(
-        ep,
-        &(struct dapl_request){
-            .op = op, .flags = flags, .segment_count = count, .segments = segments},
-        remote, cookie);
+    const bool is_rdma = op == DAPL_OP_WRITE || op == DAPL_OP_READ;
+    return (struct dapl_request){.op = op,
+                                 .flags = flags,
+                                 .segment_count = count,
+                                 .segments = segments,
+                                 .remote_address = is_rdma ? remote->virtual_address : 0,
+                                 .remote_key = is_rdma ? remote->rmr_context : 0};
 }
 
-DAPL_INLINE DAT_RETURN post_message(struct dapl_ep *ep, DAT_COUNT count,
-                                    const DAT_LMR_TRIPLET *segments, DAT_DTO_COOKIE cookie,
-                                    DAT_COMPLETION_FLAGS flags, enum dapl_op op)
+/* Out of line, so that the other two paths keep their requests in registers. */
+static DAPL_NOINLINE DAT_RETURN long_path(DAT_EP_HANDLE ep, DAT_COUNT count,
+                                          const DAT_LMR_TRIPLET *segments, DAT_DTO_COOKIE cookie,
+                                          const DAT_RMR_TRIPLET *remote, DAT_COMPLETION_FLAGS flags,
+                                          enum dapl_op op)
 {
-    if (!enter_short_path(ep, op, count, segments, flags))
-        return post_message_long(ep, count, segments, cookie, flags, op);
-    const struct dapl_request request = {.op = op, .segment_count = 1, .segments = segments};
-    return leave_short_path(ep, &request, cookie);
+    struct dapl_request request = describe(op, count, segments, remote, flags);
+    return dapl_post(ep, &request, cookie);
 }
 
-DAPL_INLINE DAT_RETURN post_rdma(struct dapl_ep *ep, DAT_COUNT count,
-                                 const DAT_LMR_TRIPLET *segments, DAT_DTO_COOKIE cookie,
-                                 const DAT_RMR_TRIPLET *remote, DAT_COMPLETION_FLAGS flags,
-                                 enum dapl_op op)
+DAPL_INLINE DAT_RETURN middle_path(struct dapl_ep *ep, DAT_COUNT count,
+                                   const DAT_LMR_TRIPLET *segments, DAT_DTO_COOKIE cookie,
+                                   const DAT_RMR_TRIPLET *remote, DAT_COMPLETION_FLAGS flags,
+                                   enum dapl_op op)
 {
-    if (unlikely(!remote) || !enter_short_path(ep, op, count, segments, flags))
-        return post_rdma_long(ep, count, segments, cookie, remote, flags, op);
-    const struct dapl_request request = {.op = op,
-                                         .segment_count = 1,
-                                         .segments = segments,
-                                         .remote_address = remote->virtual_address,
-                                         .remote_key = remote->rmr_context};
-    return leave_short_path(ep, &request, cookie);
+    const DAT_COMPLETION_FLAGS allowed = op == DAPL_OP_RECEIVE ? 0 : DAT_COMPLETION_SUPPRESS_FLAG;
+    /* No transport looks at that flag. */
+    const struct dapl_request request = describe(op, count, segments, remote, 0);
+    if (!(flags & ~allowed) && enter(ep, &request)) {
+        const uint32_t length = plain_length(ep, &request);
+        if (likely(length))
+            return submit_and_leave(ep, &request, cookie, length, flags ? suppression(ep) : 0);
+        dapl_unlock(&ep->object.lock);
+    }
+    return long_path(ep, count, segments, cookie, remote, flags, op);
+}
+
+/* False if the post is not for the short path. */
+DAPL_INLINE bool short_path(struct dapl_ep *ep, DAT_COUNT count, const DAT_LMR_TRIPLET *segments,
+                            DAT_DTO_COOKIE cookie, const DAT_RMR_TRIPLET *remote,
+                            DAT_COMPLETION_FLAGS flags, enum dapl_op op, DAT_RETURN *status)
+{
+    if (unlikely((((unsigned)count - 1) | flags) != 0) ||
+        !enter(ep, &(struct dapl_request){.op = op, .segments = segments}))
+        return false;
+    if (unlikely(!segments->segment_length)) {
+        dapl_unlock(&ep->object.lock);
+        return false;
+    }
+    const struct dapl_request request = describe(op, 1, segments, remote, 0);
+    *status = submit_and_leave(ep, &request, cookie, segments->segment_length, 0);
+    return true;
+}
+
+static DAPL_NOINLINE DAPL_HOT DAT_RETURN send_by_middle_path(DAT_EP_HANDLE ep, DAT_COUNT count,
+                                                             DAT_LMR_TRIPLET *segments,
+                                                             DAT_DTO_COOKIE cookie,
+                                                             DAT_COMPLETION_FLAGS flags)
+{
+    return middle_path(ep, count, segments, cookie, NULL, flags, DAPL_OP_SEND);
 }
 
 DAPL_HOT DAT_RETURN dapl_ep_post_send(DAT_EP_HANDLE ep, DAT_COUNT count, DAT_LMR_TRIPLET *segments,
                                       DAT_DTO_COOKIE cookie, DAT_COMPLETION_FLAGS flags)
 {
-    return post_message(ep, count, segments, cookie, flags, DAPL_OP_SEND);
+    DAT_RETURN status;
+    return short_path(ep, count, segments, cookie, NULL, flags, DAPL_OP_SEND, &status)
+               ? status
+               : send_by_middle_path(ep, count, segments, cookie, flags);
+}
+
+static DAPL_NOINLINE DAPL_HOT DAT_RETURN receive_by_middle_path(DAT_EP_HANDLE ep, DAT_COUNT count,
+                                                                DAT_LMR_TRIPLET *segments,
+                                                                DAT_DTO_COOKIE cookie,
+                                                                DAT_COMPLETION_FLAGS flags)
+{
+    return middle_path(ep, count, segments, cookie, NULL, flags, DAPL_OP_RECEIVE);
 }
 
 DAPL_HOT DAT_RETURN dapl_ep_post_recv(DAT_EP_HANDLE ep, DAT_COUNT count, DAT_LMR_TRIPLET *segments,
                                       DAT_DTO_COOKIE cookie, DAT_COMPLETION_FLAGS flags)
 {
-    return post_message(ep, count, segments, cookie, flags, DAPL_OP_RECEIVE);
+    DAT_RETURN status;
+    return short_path(ep, count, segments, cookie, NULL, flags, DAPL_OP_RECEIVE, &status)
+               ? status
+               : receive_by_middle_path(ep, count, segments, cookie, flags);
+}
+
+static DAPL_NOINLINE DAPL_HOT DAT_RETURN write_by_middle_path(DAT_EP_HANDLE ep, DAT_COUNT count,
+                                                              DAT_LMR_TRIPLET *segments,
+                                                              DAT_DTO_COOKIE cookie,
+                                                              const DAT_RMR_TRIPLET *remote,
+                                                              DAT_COMPLETION_FLAGS flags)
+{
+    return middle_path(ep, count, segments, cookie, remote, flags, DAPL_OP_WRITE);
 }
 
 DAPL_HOT DAT_RETURN dapl_ep_post_rdma_write(DAT_EP_HANDLE ep, DAT_COUNT count,
@@ -364,7 +379,21 @@ DAPL_HOT DAT_RETURN dapl_ep_post_rdma_write(DAT_EP_HANDLE ep, DAT_COUNT count,
                                             const DAT_RMR_TRIPLET *remote,
                                             DAT_COMPLETION_FLAGS flags)
 {
-    return post_rdma(ep, count, segments, cookie, remote, flags, DAPL_OP_WRITE);
+    DAT_RETURN status;
+    if (unlikely(!remote))
+        return no_remote(ep);
+    return short_path(ep, count, segments, cookie, remote, flags, DAPL_OP_WRITE, &status)
+               ? status
+               : write_by_middle_path(ep, count, segments, cookie, remote, flags);
+}
+
+static DAPL_NOINLINE DAPL_HOT DAT_RETURN read_by_middle_path(DAT_EP_HANDLE ep, DAT_COUNT count,
+                                                             DAT_LMR_TRIPLET *segments,
+                                                             DAT_DTO_COOKIE cookie,
+                                                             const DAT_RMR_TRIPLET *remote,
+                                                             DAT_COMPLETION_FLAGS flags)
+{
+    return middle_path(ep, count, segments, cookie, remote, flags, DAPL_OP_READ);
 }
 
 DAPL_HOT DAT_RETURN dapl_ep_post_rdma_read(DAT_EP_HANDLE ep, DAT_COUNT count,
@@ -372,7 +401,12 @@ DAPL_HOT DAT_RETURN dapl_ep_post_rdma_read(DAT_EP_HANDLE ep, DAT_COUNT count,
                                            const DAT_RMR_TRIPLET *remote,
                                            DAT_COMPLETION_FLAGS flags)
 {
-    return post_rdma(ep, count, segments, cookie, remote, flags, DAPL_OP_READ);
+    DAT_RETURN status;
+    if (unlikely(!remote))
+        return no_remote(ep);
+    return short_path(ep, count, segments, cookie, remote, flags, DAPL_OP_READ, &status)
+               ? status
+               : read_by_middle_path(ep, count, segments, cookie, remote, flags);
 }
 
 DAT_RETURN dapl_ep_post_send_with_invalidate(DAT_EP_HANDLE handle, DAT_COUNT count,
@@ -400,9 +434,12 @@ DAT_RETURN dapl_ep_post_rdma_read_to_rmr(DAT_EP_HANDLE handle, const DAT_RMR_TRI
     const struct dapl_ep *ep = dapl_object_from(handle, DAPL_KIND_EP);
     if (!ep)
         return DAPL_BAD_HANDLE(EP);
+    if (!ep->pz)
+        return DAPL_BAD_STATE(EP_PZ);
     DAT_LMR_TRIPLET segment;
-    const DAT_RETURN status = sink ? dapl_rmr_as_sink(ep, sink, &segment) : DAPL_BAD_ARGUMENT(2);
+    const DAT_RETURN status =
+        sink ? dapl_rmr_as_sink(ep->pz, sink, &segment) : DAPL_BAD_ARGUMENT(2);
     return status == DAT_SUCCESS
-               ? post_rdma_long(handle, 1, &segment, cookie, remote, flags, DAPL_OP_READ)
+               ? dapl_ep_post_rdma_read(handle, 1, &segment, cookie, remote, flags)
                : status;
 }

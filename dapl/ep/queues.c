@@ -1,5 +1,9 @@
-/* An endpoint's QP and shadow queues, off the data path: making, awaiting and flushing them. */
-#include "dapl/core.h"
+#include "dapl/ep/queues.h"
+
+#include <errno.h>
+
+#include "dapl/evd/ring.h"
+#include "dapl/evd/watch.h"
 #include "dapl/util/inject.h"
 
 static bool make_queue(struct dapl_ep *ep, struct dapl_queue *home, struct dapl_queue *queue,
@@ -31,14 +35,13 @@ static void set_qp(struct dapl_ep *ep, struct dapl_qp *qp)
     dapl_lock(&ep->object.lock);
     ep->view.qp = qp;
     ep->stopped = !qp;
-    dapl_ep_update_short_path(ep);
+    dapl_ep_update(ep);
     dapl_unlock(&ep->object.lock);
 }
 
 static void fill_view(struct dapl_ep *ep)
 {
     struct dapl_ep_view *view = &ep->view;
-    view->ia = ep->object.ia;
     view->lock = &ep->object.lock;
     view->pd = ep->pz->pd;
     view->request_cq = ep->request_evd->cq;
@@ -56,6 +59,7 @@ static void fill_view(struct dapl_ep *ep)
 
 DAT_RETURN dapl_ep_ensure_qp(struct dapl_ep *ep)
 {
+    dapl_assert_ia_locked(ep->object.ia);
     if (ep->view.qp)
         return DAT_SUCCESS;
     if (ep->object.ia->failed)
@@ -64,11 +68,21 @@ DAT_RETURN dapl_ep_ensure_qp(struct dapl_ep *ep)
     fill_view(ep);
     const DAT_RETURN status = dapl_tp_qp_create(&ep->view, &qp);
     if (status == DAT_SUCCESS) {
-        ep->marker_end = ep->awaited_end = 0;
+        ep->marker_end = ep->awaited_end = ep->requests.head;
+        ep->has_failed = false;
         ep->first_failed_end = 0;
         set_qp(ep, qp);
     }
     return status;
+}
+
+DAT_RETURN dapl_ep_check_configured(struct dapl_ep *ep)
+{
+    if (!ep->pz)
+        return DAPL_BAD_STATE(EP_PZ);
+    if (!ep->connect_evd)
+        return DAPL_BAD_STATE(EP_EVD_CONNECT);
+    return ep->object.ia->failed ? DAPL_NO_DEVICE_RESOURCE : dapl_ep_ensure_qp(ep);
 }
 
 static void lock_evds(struct dapl_ep *ep)
@@ -105,7 +119,7 @@ void dapl_ep_stop_qp(struct dapl_ep *ep)
     dapl_lock(&ep->object.lock);
     const bool was_running = ep->view.qp && !ep->stopped;
     ep->stopped = true;
-    dapl_ep_update_short_path(ep);
+    dapl_ep_update(ep);
     dapl_unlock(&ep->object.lock);
     if (was_running)
         dapl_tp_qp_error(ep->view.qp);
@@ -113,12 +127,13 @@ void dapl_ep_stop_qp(struct dapl_ep *ep)
 
 void dapl_ep_drop_qp(struct dapl_ep *ep)
 {
+    dapl_assert_ia_locked(ep->object.ia);
     if (!ep->view.qp)
         return;
     /* An RC QP that never connected has nothing to stop. */
     if (ep->view.datagram)
         dapl_ep_stop_qp(ep);
-    dapl_rmr_leave_ep(ep);
+    dapl_binder_end(&ep->binder);
     dapl_evd_watch(ep->request_evd, &ep->watching_requests, false);
 
     /* No completion may outlive the QP, since each points at its shadow. */
@@ -145,6 +160,7 @@ static void flush_queue(struct dapl_queue *queue, struct dapl_evd *evd)
 
 void dapl_ep_flush_queues(struct dapl_ep *ep)
 {
+    dapl_assert_ia_locked(ep->object.ia);
     lock_evds(ep);
     flush_queue(&ep->requests, ep->request_evd);
     flush_queue(&ep->receives, ep->receive_evd);
@@ -167,25 +183,39 @@ bool dapl_ep_has_unreported_requests(struct dapl_ep *ep)
     return found;
 }
 
-/* Has the EP's lock. */
-static void post_marker(struct dapl_ep *ep)
+static bool needs_marker(const struct dapl_ep *ep, enum dapl_marking marking)
 {
-    struct dapl_dto *dto =
-        dapl_queue_stage(&ep->requests, DAPL_OP_MARKER, (DAT_DTO_COOKIE){0}, 0, DAPL_DTO_MARKER);
-    if (dapl_tp_post_request(ep->view.qp, dto, &(struct dapl_request){.op = DAPL_OP_MARKER}) == 0)
-        ep->marker_end = ++ep->requests.tail;
-    else
-        dapl_ep_signal(&ep->view, DAPL_SIGNAL_FAILED);
+    const struct dapl_queue *queue = &ep->requests;
+    /* Only a flush can find both spare slots in use, and that can do without. */
+    if (dapl_queue_outstanding(queue) >= (uint64_t)ep->attr.max_request_dtos + DAPL_MARKER_SLOTS)
+        return false;
+    if (marking == DAPL_MARK_IF_UNMARKED)
+        return ep->marker_end != queue->tail;
+    if (!dapl_queue_outstanding(queue))
+        return marking == DAPL_MARK_ALWAYS;
+    return queue->slots[(queue->tail - 1) & queue->mask].flags & DAPL_DTO_UNREPORTED;
 }
 
-static void await(struct dapl_ep *ep, bool even_if_idle)
+static void post_marker(struct dapl_ep *ep)
 {
+    dapl_assert_locked(&ep->object.lock);
+    struct dapl_dto *dto =
+        dapl_queue_stage(&ep->requests, DAPL_OP_MARKER, (DAT_DTO_COOKIE){0}, 0, DAPL_DTO_MARKER);
+    const int error =
+        dapl_tp_post_request(ep->view.qp, dto, &(struct dapl_request){.op = DAPL_OP_MARKER});
+    if (!error || error == ENOTCONN)
+        ep->marker_end = ++ep->requests.tail;
+    if (error)
+        dapl_ep_signal(&ep->view, error == ENOTCONN ? DAPL_SIGNAL_FLUSHED : DAPL_SIGNAL_FAILED);
+}
+
+void dapl_ep_await_requests(struct dapl_ep *ep, enum dapl_marking marking)
+{
+    dapl_assert_ia_locked(ep->object.ia);
     struct dapl_queue *queue = &ep->requests;
     dapl_lock(&ep->request_evd->object.lock);
     dapl_lock(&ep->object.lock);
-    if (dapl_queue_outstanding(queue)
-            ? queue->slots[(queue->tail - 1) & queue->mask].flags & DAPL_DTO_UNREPORTED
-            : even_if_idle)
+    if (needs_marker(ep, marking))
         post_marker(ep);
     const bool busy = dapl_queue_outstanding(queue) > 0;
     if (busy)
@@ -196,28 +226,24 @@ static void await(struct dapl_ep *ep, bool even_if_idle)
     dapl_evd_watch(ep->request_evd, &ep->watching_requests, busy);
 }
 
-void dapl_ep_await_requests(struct dapl_ep *ep)
-{
-    await(ep, false);
-}
-
-static void check_on_requests(struct dapl_ep *ep, bool even_if_idle)
+static void check_on_requests(struct dapl_ep *ep, enum dapl_marking marking)
 {
     /* One at a time, which leaves the other marker slot for the close. */
-    if (ep->state == DAPL_EP_CONNECTED && !ep->view.datagram &&
+    if (dapl_ep_is(ep, DAPL_EP_MAY_POST) && !dapl_ep_is(ep, DAPL_EP_AWAITS_REQUESTS) &&
         ep->requests.head >= ep->awaited_end)
-        await(ep, even_if_idle);
+        dapl_ep_await_requests(ep, marking);
 }
 
-void dapl_ep_probe(struct dapl_ep *ep)
+void dapl_conn_probe(struct dapl_conn *conn)
 {
-    check_on_requests(ep, true);
+    if (!conn->ep->datagram)
+        check_on_requests(dapl_ep_of(conn->ep), DAPL_MARK_ALWAYS);
 }
 
 void dapl_ep_chase_requests(struct dapl_ep *ep)
 {
     if (dapl_ep_has_unreported_requests(ep))
-        check_on_requests(ep, false);
+        check_on_requests(ep, DAPL_MARK_IF_UNREPORTED);
 }
 
 static DAT_LMR_TRIPLET *early_segments_of(const struct dapl_ep *ep, const struct dapl_dto *dto)
@@ -225,9 +251,10 @@ static DAT_LMR_TRIPLET *early_segments_of(const struct dapl_ep *ep, const struct
     return &ep->early_segments[dto->index * ep->attr.max_recv_iov];
 }
 
-DAT_RETURN dapl_ep_hold_receive(struct dapl_ep *ep, struct dapl_dto *dto,
-                                const struct dapl_request *request)
+DAT_RETURN dapl_ep_keep_early_receive(struct dapl_ep *ep, struct dapl_dto *dto,
+                                      const struct dapl_request *request)
 {
+    dapl_assert_locked(&ep->object.lock);
     if (!ep->early_segments)
         ep->early_segments =
             dapl_calloc((ep->receives.mask + 1) * ep->attr.max_recv_iov, sizeof(DAT_LMR_TRIPLET));
@@ -240,7 +267,7 @@ DAT_RETURN dapl_ep_hold_receive(struct dapl_ep *ep, struct dapl_dto *dto,
     return DAT_SUCCESS;
 }
 
-struct dapl_request dapl_ep_held_receive(const struct dapl_ep *ep, const struct dapl_dto *dto)
+struct dapl_request dapl_ep_early_receive(const struct dapl_ep *ep, const struct dapl_dto *dto)
 {
     struct dapl_request request = {.op = DAPL_OP_RECEIVE, .segments = early_segments_of(ep, dto)};
     while (request.segment_count < ep->attr.max_recv_iov &&
@@ -249,14 +276,15 @@ struct dapl_request dapl_ep_held_receive(const struct dapl_ep *ep, const struct 
     return request;
 }
 
-void dapl_ep_release_receives(struct dapl_ep *ep)
+void dapl_ep_post_early_receives(struct dapl_ep *ep)
 {
     dapl_lock(&ep->object.lock);
     for (uint64_t i = ep->receives.head; i < ep->receives.tail; i++) {
         struct dapl_dto *dto = &ep->receives.slots[i & ep->receives.mask];
-        const struct dapl_request request = dapl_ep_held_receive(ep, dto);
-        if (dapl_tp_post_receive(ep->view.qp, dto, &request) != 0) {
-            dapl_ep_signal(&ep->view, DAPL_SIGNAL_FAILED);
+        const struct dapl_request request = dapl_ep_early_receive(ep, dto);
+        const int error = dapl_tp_post_receive(ep->view.qp, dto, &request);
+        if (error) {
+            dapl_ep_signal(&ep->view, error == ENOTCONN ? DAPL_SIGNAL_FLUSHED : DAPL_SIGNAL_FAILED);
             break;
         }
     }

@@ -1,5 +1,8 @@
-/* What the consumer chooses about an endpoint: its defaults, and checking it. */
-#include "dapl/core.h"
+#include "dapl/ep/setup.h"
+
+#include "dapl/evd/lifecycle.h"
+#include "dapl/evd/ring.h"
+#include "dapl/evd/watch.h"
 
 enum { DEFAULT_DEPTH = 16, DEFAULT_SEGMENTS = 4, DEFAULT_READS = 4 };
 
@@ -24,11 +27,6 @@ DAT_EP_ATTR dapl_ep_default_attr(const struct dapl_ia *ia)
     };
 }
 
-static bool within(DAT_COUNT value, DAT_COUNT most)
-{
-    return value >= 0 && value <= most;
-}
-
 bool dapl_attr_is_datagram(const DAT_EP_ATTR *attr)
 {
     return (int)attr->service_type == DAT_IB_SERVICE_TYPE_UD;
@@ -41,15 +39,17 @@ static DAT_RETURN check_attr(const struct dapl_ia *ia, const DAT_EP_ATTR *attr)
         return DAPL_BAD_ARGUMENT(6);
     if (dapl_attr_is_datagram(attr) && !ia->can.datagrams)
         return DAPL_UNSUPPORTED;
-    const bool fits =
-        within(attr->max_recv_dtos, most->max_dto_per_ep) &&
-        within(attr->max_request_dtos, most->max_dto_per_ep) &&
-        within(attr->max_recv_iov, most->max_iov_segments_per_dto) &&
-        within(attr->max_request_iov, most->max_iov_segments_per_dto) &&
-        within(attr->max_rdma_read_in, most->max_rdma_read_per_ep_in) &&
-        within(attr->max_rdma_read_out, most->max_rdma_read_per_ep_out) &&
-        (!dapl_attr_is_datagram(attr) || attr->max_message_size <= ia->can.mtu) &&
-        !((attr->recv_completion_flags | attr->request_completion_flags) & ~DAPL_COMPLETION_FLAGS);
+    if ((attr->recv_completion_flags | attr->request_completion_flags) & ~DAPL_COMPLETION_FLAGS)
+        return DAPL_BAD_ARGUMENT(6);
+    const int depth = DAPL_MAX(ia->can.max_depth, most->max_dto_per_ep);
+#define WITHIN(field, limit) dapl_ia_allows(ia, "an endpoint's " #field, attr->field, limit)
+    const bool fits = WITHIN(max_recv_dtos, depth) && WITHIN(max_request_dtos, depth) &&
+                      WITHIN(max_recv_iov, most->max_iov_segments_per_dto) &&
+                      WITHIN(max_request_iov, most->max_iov_segments_per_dto) &&
+                      WITHIN(max_rdma_read_in, most->max_rdma_read_per_ep_in) &&
+                      WITHIN(max_rdma_read_out, most->max_rdma_read_per_ep_out) &&
+                      (!dapl_attr_is_datagram(attr) || WITHIN(max_message_size, ia->can.mtu));
+#undef WITHIN
     return fits ? DAT_SUCCESS : DAPL_BAD_ARGUMENT(6);
 }
 
@@ -96,7 +96,7 @@ DAT_RETURN dapl_ep_check_setup(struct dapl_ia *ia, const DAT_EP_PARAM *wanted,
         .connect_evd = dapl_evd_for(ia, wanted->connect_evd_handle, DAT_EVD_CONNECTION_FLAG),
         .attr = wanted->ep_attr,
     };
-    const struct dapl_srq *srq = dapl_object_in(ia, wanted->srq_handle, DAPL_KIND_SRQ);
+    struct dapl_srq *srq = dapl_object_in(ia, wanted->srq_handle, DAPL_KIND_SRQ);
     if (wanted->pz_handle && !setup->pz)
         return DAPL_BAD_HANDLE(PZ);
     if (wanted->connect_evd_handle && !setup->connect_evd)
@@ -105,6 +105,8 @@ DAT_RETURN dapl_ep_check_setup(struct dapl_ia *ia, const DAT_EP_PARAM *wanted,
         return DAPL_BAD_HANDLE(SRQ);
     if (srq && srq->pz != setup->pz)
         return DAPL_BAD_ARGUMENT(2);
+    if (srq && !dapl_map_reserve(&srq->evds))
+        return DAPL_NO_MEMORY;
     if (srq)
         setup->attr.max_recv_dtos = setup->attr.max_recv_iov = 0;
 
@@ -120,7 +122,33 @@ DAT_RETURN dapl_ep_check_setup(struct dapl_ia *ia, const DAT_EP_PARAM *wanted,
     return status;
 }
 
-void dapl_ep_adopt_setup(struct dapl_ep *ep, const struct dapl_ep_setup *setup)
+static void count_as_user(struct dapl_ep *ep, int sign)
+{
+    const bool solicited = ep->attr.recv_completion_flags & DAT_COMPLETION_SOLICITED_WAIT_FLAG;
+    dapl_evd_account(ep->receive_evd, sign, sign * solicited,
+                     sign * (int64_t)ep->attr.max_recv_dtos);
+    dapl_evd_account(ep->request_evd, sign, 0,
+                     sign * (int64_t)(ep->attr.max_request_dtos + DAPL_MARKER_SLOTS));
+    if (ep->srq)
+        dapl_srq_count_ep(ep->srq, ep->receive_evd, sign);
+
+    ep->receive_evd->users += sign;
+    ep->request_evd->users += sign;
+    if (ep->connect_evd)
+        ep->connect_evd->users += sign;
+    if (ep->pz)
+        ep->pz->users += sign;
+}
+
+/* Taking a buffer shows only as a completion, so somebody has to reap them as they come. */
+void dapl_ep_watch_receives(struct dapl_ep *ep)
+{
+    const bool is_marked = ep->soft_watermark >= 0 || ep->hard_watermark >= 0;
+    const bool is_unread = ep->receive_evd == ep->object.ia->discard_evd;
+    dapl_evd_watch(ep->receive_evd, &ep->watching_receives, ep->srq && (is_marked || is_unread));
+}
+
+void dapl_ep_attach(struct dapl_ep *ep, const struct dapl_ep_setup *setup)
 {
     dapl_lock(&ep->object.lock);
     ep->pz = setup->pz;
@@ -129,5 +157,42 @@ void dapl_ep_adopt_setup(struct dapl_ep *ep, const struct dapl_ep_setup *setup)
     ep->connect_evd = setup->connect_evd;
     ep->attr = setup->attr;
     ep->view.datagram = dapl_attr_is_datagram(&setup->attr);
+    dapl_ep_update(ep);
     dapl_unlock(&ep->object.lock);
+    count_as_user(ep, 1);
+    dapl_ep_watch_receives(ep);
+}
+
+void dapl_ep_detach(struct dapl_ep *ep)
+{
+    dapl_evd_watch(ep->receive_evd, &ep->watching_receives, false);
+    dapl_evd_disown(ep->receive_evd, &ep->buffers);
+    count_as_user(ep, -1);
+    ep->end_event = 0;
+}
+
+static DAT_EVD_HANDLE shown(struct dapl_evd *evd)
+{
+    return evd == evd->object.ia->discard_evd ? DAT_HANDLE_NULL : evd;
+}
+
+void dapl_ep_describe(struct dapl_ep *ep, DAT_EP_PARAM *param)
+{
+    struct dapl_ia *ia = ep->object.ia;
+    *param = (DAT_EP_PARAM){
+        .ia_handle = dapl_ia_handle(ia),
+        .ep_state = dapl_ep_public_state(ep->state),
+        .comm = {ia->address.any.sa_family, ep->view.datagram ? SOCK_DGRAM : SOCK_STREAM,
+                 ep->view.datagram ? IPPROTO_UDP : IPPROTO_TCP},
+        .local_ia_address_ptr = &ia->address.any,
+        .local_port_qual = ep->local_qualifier,
+        .remote_ia_address_ptr = &ep->peer.host.any,
+        .remote_port_qual = ep->peer.qualifier,
+        .pz_handle = ep->pz,
+        .recv_evd_handle = shown(ep->receive_evd),
+        .request_evd_handle = shown(ep->request_evd),
+        .connect_evd_handle = ep->connect_evd,
+        .srq_handle = ep->srq,
+        .ep_attr = ep->attr,
+    };
 }

@@ -1,4 +1,11 @@
-#include "dapl/core.h"
+#include "dapl/ep/srq.h"
+
+#include "dapl/base/entry.h"
+#include "dapl/base/handle.h"
+#include "dapl/ep/request.h"
+#include "dapl/evd/async.h"
+#include "dapl/evd/ring.h"
+#include "dapl/evd/watch.h"
 #include "dapl/util/inject.h"
 
 struct dapl_srq_block {
@@ -25,18 +32,26 @@ static void add_block(struct dapl_srq *srq, struct dapl_srq_block *block, int fi
     }
 }
 
-/* The first EP on the SRQ that shares this one's receive EVD, or NULL. */
-static const struct dapl_ep *first_on_evd(const struct dapl_ep *ep)
+void dapl_srq_count_ep(struct dapl_srq *srq, struct dapl_evd *evd, int sign)
 {
-    dapl_list_each (const struct dapl_ep, other, &ep->srq->eps, srq_link)
-        if (other->receive_evd == ep->receive_evd)
-            return other;
-    return NULL;
+    dapl_assert_ia_locked(srq->object.ia);
+    const uintptr_t before = (uintptr_t)dapl_map_get(&srq->evds, (uintptr_t)evd);
+    const uintptr_t after = before + sign;
+    if (before)
+        dapl_map_remove(&srq->evds, (uintptr_t)evd);
+    if (after)
+        dapl_map_put(&srq->evds, (uintptr_t)evd, (void *)after);
+    /* However many EPs share an EVD, they can fill no more than the SRQ's buffers. */
+    if (!before || !after)
+        dapl_evd_account(evd, 0, 0, sign * (int64_t)srq->slot_count);
 }
 
-bool dapl_srq_is_alone_on_evd(const struct dapl_ep *ep)
+/* The EVD in this place of the table, or NULL. */
+static struct dapl_evd *evd_at(const struct dapl_srq *srq, size_t place)
 {
-    return first_on_evd(ep) == NULL;
+    return srq->evds.entries[place].value
+               ? (struct dapl_evd *)(uintptr_t)srq->evds.entries[place].key
+               : NULL;
 }
 
 void dapl_srq_give_back(struct dapl_srq *srq, struct dapl_dto *dto)
@@ -75,8 +90,11 @@ static DAT_RETURN build(struct dapl_srq *srq, const DAT_SRQ_ATTR *attr)
         return DAPL_BAD_HANDLE(PZ);
     if (ia->attr.max_srqs == 0)
         return DAPL_UNSUPPORTED;
-    if (!attr || attr->max_recv_dtos < 1 || attr->max_recv_dtos > ia->attr.max_recv_per_srq ||
-        attr->max_recv_iov < 0 || attr->max_recv_iov > ia->can.max_srq_segments ||
+    if (!attr || attr->max_recv_dtos < 1 ||
+        !dapl_ia_allows(ia, "an SRQ's max_recv_dtos", attr->max_recv_dtos,
+                        ia->attr.max_recv_per_srq) ||
+        !dapl_ia_allows(ia, "an SRQ's max_recv_iov", attr->max_recv_iov,
+                        ia->can.max_srq_segments) ||
         attr->low_watermark < 0 || attr->low_watermark > attr->max_recv_dtos)
         return DAPL_BAD_ARGUMENT(3);
     srq->depth = srq->slot_count = attr->max_recv_dtos;
@@ -84,7 +102,6 @@ static DAT_RETURN build(struct dapl_srq *srq, const DAT_SRQ_ATTR *attr)
     /* An SRQ starts empty, so only dat_srq_set_lw arms the mark. */
     srq->low_watermark = attr->low_watermark;
     srq->low_task.run = report_low;
-    dapl_list_init(&srq->eps);
 
     struct dapl_srq_block *block = new_block(srq->depth);
     const DAT_RETURN status = block ? dapl_tp_srq_create(srq->pz->pd, srq, &srq->object.lock,
@@ -124,10 +141,10 @@ DAPL_HOT DAT_RETURN dapl_srq_post_recv(DAT_SRQ_HANDLE handle, DAT_COUNT count,
     struct dapl_request request = {
         .op = DAPL_OP_RECEIVE, .segment_count = count, .segments = segments};
     uint32_t length;
-    const DAT_RETURN status = dapl_measure(&request, srq->max_segments, &length);
+    const DAT_RETURN status = dapl_request_measure(&request, srq->max_segments, &length);
     if (status != DAT_SUCCESS)
         return dapl_object_unlock(&srq->object, status);
-    if (srq->available >= srq->depth)
+    if (srq->outstanding >= srq->depth)
         return dapl_object_unlock(&srq->object,
                                   DAPL_ERROR(DAT_INSUFFICIENT_RESOURCES, DAT_RESOURCE_SRQ));
 
@@ -139,21 +156,16 @@ DAPL_HOT DAT_RETURN dapl_srq_post_recv(DAT_SRQ_HANDLE handle, DAT_COUNT count,
         return dapl_object_unlock(&srq->object, dapl_post_error(error));
     srq->free_slots = dto->next_free;
     srq->available++;
+    srq->outstanding++;
     return dapl_object_unlock(&srq->object, DAT_SUCCESS);
 }
 
-/* Brings `available` up to date, and returns the buffers whose completions await dequeuing. */
-static int count_held(struct dapl_srq *srq)
+/* Taking a buffer shows only as a completion, so this brings `available` up to date. */
+static void collect(struct dapl_srq *srq)
 {
-    const struct dapl_evd *last = NULL;
-    int held = 0;
-    dapl_list_each (struct dapl_ep, ep, &srq->eps, srq_link) {
-        if (ep->receive_evd != last)
-            dapl_evd_collect(ep->receive_evd);
-        last = ep->receive_evd;
-        held += ep->held;
-    }
-    return held;
+    for (size_t i = 0; i < srq->evds.capacity; i++)
+        if (evd_at(srq, i))
+            dapl_evd_collect(evd_at(srq, i));
 }
 
 DAT_RETURN dapl_srq_query(DAT_SRQ_HANDLE handle, DAT_SRQ_PARAM_MASK mask, DAT_SRQ_PARAM *param)
@@ -165,7 +177,7 @@ DAT_RETURN dapl_srq_query(DAT_SRQ_HANDLE handle, DAT_SRQ_PARAM_MASK mask, DAT_SR
     struct dapl_ia *ia = srq->object.ia;
     if (!param)
         return dapl_ia_leave(ia, DAPL_BAD_ARGUMENT(3));
-    const int held = count_held(srq);
+    collect(srq);
     DAT_IA_HANDLE ia_handle = dapl_ia_handle(ia);
     dapl_lock(&srq->object.lock);
     *param = (DAT_SRQ_PARAM){
@@ -176,7 +188,7 @@ DAT_RETURN dapl_srq_query(DAT_SRQ_HANDLE handle, DAT_SRQ_PARAM_MASK mask, DAT_SR
         .max_recv_iov = srq->max_segments,
         .low_watermark = srq->low_watermark,
         .available_dto_count = srq->available,
-        .outstanding_dto_count = srq->available + held,
+        .outstanding_dto_count = srq->outstanding,
     };
     dapl_unlock(&srq->object.lock);
     return dapl_ia_leave(ia, DAT_SUCCESS);
@@ -206,21 +218,23 @@ DAT_RETURN dapl_srq_resize(DAT_SRQ_HANDLE handle, DAT_COUNT depth)
     if (!srq)
         return DAPL_BAD_HANDLE(SRQ);
     struct dapl_ia *ia = srq->object.ia;
-    if (depth < 1 || depth > ia->attr.max_recv_per_srq)
+    if (depth < 1 ||
+        !dapl_ia_allows(ia, "an SRQ's max_recv_dtos", depth, ia->attr.max_recv_per_srq))
         return dapl_ia_leave(ia, DAPL_BAD_ARGUMENT(2));
-    const int held = count_held(srq), old_count = srq->slot_count;
+    collect(srq);
+    const int old_count = srq->slot_count;
 
     dapl_lock(&srq->object.lock);
-    const DAT_RETURN status = depth < srq->available + held || depth < srq->low_watermark
+    const DAT_RETURN status = depth < srq->outstanding || depth < srq->low_watermark
                                   ? DAPL_BAD_STATE(SRQ_IN_USE)
                                   : grow(srq, depth);
     dapl_unlock(&srq->object.lock);
     if (status != DAT_SUCCESS)
         return dapl_ia_leave(ia, status);
 
-    dapl_list_each (struct dapl_ep, ep, &srq->eps, srq_link)
-        if (first_on_evd(ep) == ep)
-            dapl_evd_account(ep->receive_evd, 0, 0, srq->slot_count - old_count);
+    for (size_t i = 0; i < srq->evds.capacity; i++)
+        if (evd_at(srq, i))
+            dapl_evd_account(evd_at(srq, i), 0, 0, srq->slot_count - old_count);
     dapl_lock(&srq->object.lock);
     srq->depth = depth;
     dapl_unlock(&srq->object.lock);
@@ -245,7 +259,7 @@ DAT_RETURN dapl_srq_set_lw(DAT_SRQ_HANDLE handle, DAT_COUNT mark)
     srq->low_is_armed = mark > 0;
 
     /* A device looks at the mark only when it takes a buffer, and it may be below it already. */
-    count_held(srq);
+    collect(srq);
     dapl_lock(&srq->object.lock);
     const bool is_low = srq->available < mark;
     if (is_low)
@@ -270,6 +284,7 @@ void dapl_srq_destroy(struct dapl_object *object)
         srq->blocks = block->next;
         free(block);
     }
+    dapl_map_clear(&srq->evds);
     srq->pz->users--;
     dapl_object_recycle(object, DAPL_KIND_SRQ);
 }
@@ -280,7 +295,7 @@ DAT_RETURN dapl_srq_free(DAT_SRQ_HANDLE handle)
     if (!srq)
         return DAPL_BAD_HANDLE(SRQ);
     struct dapl_ia *ia = srq->object.ia;
-    if (!dapl_list_is_empty(&srq->eps))
+    if (srq->evds.count)
         return dapl_ia_leave(ia, DAPL_BAD_STATE(SRQ_IN_USE));
     dapl_srq_destroy(&srq->object);
     return dapl_ia_leave(ia, DAT_SUCCESS);

@@ -1,11 +1,7 @@
-/*
- * Where an IA's asynchronous events go. One IA may use another's EVD, and either may close first,
- * so ia->async_evd has a lock of its own. It comes after the IA's lock and before any EVD's.
- */
-#include "dapl/core.h"
-#include "dapl/util/process_lock.h"
+#include "dapl/evd/async.h"
 
-enum { SHORTEST_ASYNC_EVD = 8 };
+#include "dapl/evd/ring.h"
+#include "dapl/util/process_lock.h"
 
 static struct dapl_list open_ias;
 
@@ -16,32 +12,15 @@ static void forget_all_ias(void)
 
 static struct dapl_process_lock lock = {.rank = DAPL_RANK_ASYNC, .reset = forget_all_ias};
 
-DAT_RETURN dapl_async_open(struct dapl_ia *ia, DAT_COUNT length, DAT_EVD_HANDLE *handle)
+DAT_RETURN dapl_async_open(struct dapl_ia *ia, DAT_EVD_HANDLE handle)
 {
-    struct dapl_evd *evd = NULL;
-    if (*handle == DAT_HANDLE_NULL) {
-        if (length > ia->attr.max_evd_qlen)
-            return DAPL_BAD_ARGUMENT(2);
-        const DAT_RETURN status =
-            dapl_evd_new(ia, DAPL_MAX(length, SHORTEST_ASYNC_EVD), DAT_EVD_ASYNC_FLAG, &evd);
-        if (status != DAT_SUCCESS)
-            return status;
-        ia->owns_async_evd = true;
-        *handle = evd;
-    }
-
-    DAT_RETURN status = DAT_SUCCESS;
     dapl_process_lock(&lock);
-    if (*handle != DAT_EVD_ASYNC_EXISTS) {
-        evd = dapl_object_from(*handle, DAPL_KIND_EVD);
-        if (evd && (evd->flags & DAT_EVD_ASYNC_FLAG))
-            ia->async_evd = evd;
-        else
-            status = DAPL_BAD_HANDLE(EVD_ASYNC);
-    }
+    struct dapl_evd *evd = dapl_object_from(handle, DAPL_KIND_EVD);
+    const bool is_async = evd && (evd->flags & DAT_EVD_ASYNC_FLAG);
+    ia->async_evd = is_async ? evd : NULL;
     dapl_list_append(&open_ias, &ia->async_link);
     dapl_process_unlock(&lock);
-    return status;
+    return is_async || handle == DAT_EVD_ASYNC_EXISTS ? DAT_SUCCESS : DAPL_BAD_HANDLE(EVD_ASYNC);
 }
 
 void dapl_async_close(struct dapl_ia *ia)
@@ -90,6 +69,7 @@ void dapl_async_forget(const struct dapl_evd *evd)
 void dapl_async_post(struct dapl_ia *ia, DAT_EVENT_NUMBER number, DAT_HANDLE subject,
                      DAT_COUNT reason)
 {
+    dapl_assert_ia_locked(ia);
     const DAT_EVENT event = {.event_number = number,
                              .event_data.asynch_error_event_data = {subject, reason}};
     dapl_count(ia, DCNT_IA_ASYNC_ERROR);

@@ -1,9 +1,10 @@
-/* Consumer notification objects. A CNO's own lock guards it, and comes after an EVD's. */
+#include "dapl/evd/cno.h"
+
 #include <limits.h>
 #include <sys/eventfd.h>
 
-#include "dapl/core.h"
-#include "dapl/util/cancel.h"
+#include "dapl/base/entry.h"
+#include "dapl/base/handle.h"
 #include "dapl/util/futex.h"
 #include "dapl/util/inject.h"
 
@@ -27,9 +28,9 @@ static void wake(struct dapl_cno *cno, int waiters)
         dapl_futex_wake(&cno->futex, waiters);
 }
 
-static void drop_trigger(struct dapl_cno *cno, struct dapl_evd *evd)
+static void drop_trigger(struct dapl_cno *cno, struct dapl_trigger *trigger)
 {
-    dapl_list_remove(&evd->trigger_link);
+    dapl_list_remove(&trigger->link);
     if (cno->fd >= 0 && dapl_list_is_empty(&cno->triggers))
         dapl_eventfd_clear(cno->fd);
 }
@@ -38,22 +39,22 @@ static DAT_EVD_HANDLE take_trigger(struct dapl_cno *cno)
 {
     if (dapl_list_is_empty(&cno->triggers))
         return DAT_HANDLE_NULL;
-    struct dapl_evd *evd = dapl_container_of(cno->triggers.next, struct dapl_evd, trigger_link);
-    drop_trigger(cno, evd);
-    return evd;
+    struct dapl_trigger *trigger = dapl_container_of(cno->triggers.next, struct dapl_trigger, link);
+    drop_trigger(cno, trigger);
+    return trigger->evd;
 }
 
-void dapl_cno_notify(struct dapl_cno *cno, struct dapl_evd *evd)
+void dapl_cno_notify(struct dapl_cno *cno, struct dapl_trigger *trigger)
 {
     dapl_lock(&cno->object.lock);
-    if (!dapl_list_is_linked(&evd->trigger_link)) {
-        dapl_list_append(&cno->triggers, &evd->trigger_link);
+    if (!dapl_list_is_linked(&trigger->link)) {
+        dapl_list_append(&cno->triggers, &trigger->link);
         if (cno->fd >= 0)
             dapl_eventfd_set(cno->fd);
         wake(cno, 1);
     }
     if (cno->agent.proxy_agent_func && !cno->agent_evd) {
-        cno->agent_evd = evd;
+        cno->agent_evd = trigger->evd;
         dapl_task_defer(&cno->object.ia->loop, &cno->agent_task);
     }
     dapl_unlock(&cno->object.lock);
@@ -79,21 +80,17 @@ static void call_agent(struct dapl_task *task)
     }
 }
 
-void dapl_cno_attach(struct dapl_cno *cno, struct dapl_evd *evd)
+void dapl_cno_attach(struct dapl_cno *cno)
 {
-    evd->cno = cno;
+    dapl_assert_ia_locked(cno->object.ia);
     cno->evds++;
 }
 
-void dapl_cno_detach(struct dapl_evd *evd)
+void dapl_cno_detach(struct dapl_cno *cno, struct dapl_trigger *trigger)
 {
-    struct dapl_cno *cno = evd->cno;
-    if (!cno)
-        return;
-    evd->cno = NULL;
     dapl_lock(&cno->object.lock);
-    drop_trigger(cno, evd);
-    if (cno->agent_evd == evd)
+    drop_trigger(cno, trigger);
+    if (cno->agent_evd == trigger->evd)
         cno->agent_evd = NULL;
     if (--cno->evds == 0) {
         cno->desertions++;

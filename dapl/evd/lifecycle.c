@@ -1,9 +1,13 @@
-/* The life cycle and settings of an EVD. Its events are in evd_ring.c and evd_take.c. */
+#include "dapl/evd/lifecycle.h"
+
+#include <stdlib.h>
 #include <unistd.h>
 
-#include "dapl/core.h"
-#include "dapl/util/cancel.h"
-#include "dapl/util/inject.h"
+#include "dapl/base/entry.h"
+#include "dapl/base/handle.h"
+#include "dapl/evd/async.h"
+#include "dapl/evd/ring.h"
+#include "dapl/evd/watch.h"
 
 #define COMPLETION_STREAMS (DAT_EVD_DTO_FLAG | DAT_EVD_RMR_BIND_FLAG)
 #define ALL_STREAMS (DAT_EVD_DEFAULT_FLAG | DAT_EVD_SOFTWARE_FLAG | DAT_EVD_EXTENSION_BASE)
@@ -11,82 +15,10 @@
 /* A ring starts at its length, within these bounds, so that most never have to grow. */
 enum { SMALLEST_RING = 8, LARGEST_FIRST_RING = 1024 };
 
-static void arm_and_reap(struct dapl_evd *evd)
-{
-    dapl_tp_cq_arm(evd->cq, dapl_evd_wants_solicited_only(evd));
-    dapl_evd_reap(evd);
-}
-
-static void cq_ready(struct dapl_watch *watch, uint32_t events)
-{
-    (void)events;
-    struct dapl_evd *evd = dapl_container_of(watch, struct dapl_evd, watch);
-    dapl_lock(&evd->object.lock);
-    if (evd->watched) {
-        evd->counters[DCNT_EVD_DTO_CALLBACK]++;
-        dapl_tp_cq_acknowledge(evd->cq);
-        arm_and_reap(evd);
-    }
-    dapl_unlock(&evd->object.lock);
-    /* A removed device's descriptor is ready for ever. */
-    if (evd->object.ia->failed)
-        dapl_watch_remove(&evd->object.ia->loop, watch);
-}
-
-/* Has both locks. */
-static void rewatch(struct dapl_evd *evd)
-{
-    const bool wanted = evd->cq && (evd->watchers || (evd->cno && evd->enabled));
-    if (wanted != evd->watched)
-        dapl_watch_change(&evd->object.ia->loop, &evd->watch, wanted ? EPOLLIN : EPOLLET);
-    evd->watched = wanted;
-    if (wanted)
-        arm_and_reap(evd);
-}
-
-void dapl_evd_watch(struct dapl_evd *evd, bool *watching, bool wanted)
-{
-    if (*watching == wanted)
-        return;
-    *watching = wanted;
-    dapl_lock(&evd->object.lock);
-    evd->watchers += wanted ? 1 : -1;
-    rewatch(evd);
-    dapl_unlock(&evd->object.lock);
-}
-
-void dapl_evd_account(struct dapl_evd *evd, int streams, int solicited_streams, int64_t depth)
-{
-    dapl_lock(&evd->object.lock);
-    const bool was_solicited_only = dapl_evd_wants_solicited_only(evd);
-    evd->streams += streams;
-    evd->solicited_streams += solicited_streams;
-    evd->depth += depth;
-    if (depth > 0)
-        dapl_tp_cq_reserve(evd->cq, evd->depth);
-    if (was_solicited_only && !dapl_evd_wants_solicited_only(evd) && (evd->watched || evd->waiter))
-        arm_and_reap(evd);
-    dapl_unlock(&evd->object.lock);
-}
-
 static void report_overflow(struct dapl_task *task)
 {
     struct dapl_evd *evd = dapl_container_of(task, struct dapl_evd, overflow_task);
     dapl_async_post(evd->object.ia, DAT_ASYNC_ERROR_EVD_OVERFLOW, evd, DAT_EVD_OVERFLOW_ERROR);
-}
-
-void dapl_evd_fail(struct dapl_evd *evd)
-{
-    struct dapl_ia *ia = evd->object.ia;
-    if (evd->cq_failed)
-        return;
-    evd->cq_failed = true;
-    dapl_count(ia, DCNT_IA_ASYNC_CQ_ERROR);
-    report_overflow(&evd->overflow_task);
-    /* Completions are lost, and only flushing can account for their operations. */
-    dapl_list_each (struct dapl_ep, ep, &ia->objects[DAPL_KIND_EP], object.link)
-        if (ep->view.qp && (ep->receive_evd == evd || ep->request_evd == evd))
-            dapl_ep_signal(&ep->view, DAPL_SIGNAL_FAILED);
 }
 
 static DAT_RETURN create_cq(struct dapl_evd *evd)
@@ -95,8 +27,7 @@ static DAT_RETURN create_cq(struct dapl_evd *evd)
         dapl_tp_cq_create(evd->object.ia, evd, &evd->object.lock, evd->length, &evd->cq);
     if (status != DAT_SUCCESS)
         return status;
-    /* It waits for nothing yet. Adding it now means that closing an EP cannot fail to. */
-    if (dapl_watch_add(&evd->object.ia->loop, &evd->watch, dapl_tp_cq_fd(evd->cq), EPOLLET) != 0) {
+    if (!dapl_evd_start_watch(evd)) {
         dapl_tp_cq_destroy(evd->cq);
         return DAPL_NO_MEMORY;
     }
@@ -114,7 +45,7 @@ DAT_RETURN dapl_evd_new(struct dapl_ia *ia, DAT_COUNT length, DAT_EVD_FLAGS flag
     evd->flags = flags;
     evd->enabled = evd->waitable = true;
     evd->wake_fd = -1;
-    evd->watch.ready = cq_ready;
+    evd->trigger.evd = evd;
     evd->overflow_task.run = report_overflow;
 
     dapl_lock(&evd->object.lock);
@@ -134,21 +65,16 @@ DAT_RETURN dapl_evd_new(struct dapl_ia *ia, DAT_COUNT length, DAT_EVD_FLAGS flag
     return DAT_SUCCESS;
 }
 
-struct dapl_evd *dapl_evd_for(const struct dapl_ia *ia, DAT_EVD_HANDLE handle,
-                              DAT_EVD_FLAGS streams)
-{
-    struct dapl_evd *evd = dapl_object_in(ia, handle, DAPL_KIND_EVD);
-    return evd && (evd->flags & streams) ? evd : NULL;
-}
-
 static void set_cno(struct dapl_evd *evd, struct dapl_cno *cno)
 {
     dapl_lock(&evd->object.lock);
     if (cno != evd->cno) {
-        dapl_cno_detach(evd);
+        if (evd->cno)
+            dapl_cno_detach(evd->cno, &evd->trigger);
         if (cno)
-            dapl_cno_attach(cno, evd);
-        rewatch(evd);
+            dapl_cno_attach(cno);
+        evd->cno = cno;
+        dapl_evd_update_watch(evd);
     }
     dapl_unlock(&evd->object.lock);
 }
@@ -159,7 +85,7 @@ DAT_RETURN dapl_evd_create(DAT_IA_HANDLE ia_handle, DAT_COUNT length, DAT_CNO_HA
     struct dapl_ia *ia = dapl_object_enter(ia_handle, DAPL_KIND_IA);
     if (!ia)
         return DAPL_BAD_HANDLE(IA);
-    if (length < 1 || length > ia->attr.max_evd_qlen)
+    if (length < 1 || !dapl_ia_allows(ia, "an EVD's length", length, ia->attr.max_evd_qlen))
         return dapl_ia_leave(ia, DAPL_BAD_ARGUMENT(2));
     if (cno && !dapl_object_in(ia, cno, DAPL_KIND_CNO))
         return dapl_ia_leave(ia, DAPL_BAD_HANDLE(CNO));
@@ -197,7 +123,7 @@ static DAT_RETURN set_enabled(DAT_EVD_HANDLE handle, bool enabled)
         return dapl_bad_handle(DAPL_KIND_EVD);
     dapl_lock(&evd->object.lock);
     evd->enabled = enabled;
-    rewatch(evd);
+    dapl_evd_update_watch(evd);
     dapl_unlock(&evd->object.lock);
     return dapl_ia_leave(evd->object.ia, DAT_SUCCESS);
 }
@@ -261,7 +187,8 @@ DAT_RETURN dapl_evd_resize(DAT_EVD_HANDLE handle, DAT_COUNT length)
     struct dapl_evd *evd = dapl_object_lock(handle, DAPL_KIND_EVD);
     if (!evd)
         return dapl_bad_handle(DAPL_KIND_EVD);
-    if (length < 1 || length > evd->object.ia->attr.max_evd_qlen)
+    if (length < 1 || !dapl_ia_allows(evd->object.ia, "an EVD's length", length,
+                                      evd->object.ia->attr.max_evd_qlen))
         return dapl_object_unlock(&evd->object, DAPL_BAD_ARGUMENT(2));
     dapl_evd_reap(evd);
     if (evd->count > (uint32_t)length)
@@ -291,7 +218,9 @@ void dapl_evd_destroy(struct dapl_object *object)
 
     dapl_lock(&object->lock);
     dapl_task_cancel(&ia->loop, &evd->overflow_task);
-    dapl_cno_detach(evd);
+    if (evd->cno)
+        dapl_cno_detach(evd->cno, &evd->trigger);
+    evd->cno = NULL;
     dapl_watch_remove(&ia->loop, &evd->watch);
     if (evd->cq)
         dapl_tp_cq_destroy(evd->cq);

@@ -1,8 +1,7 @@
-/* Putting events on an EVD, and telling whoever waits for them. */
-#include <string.h>
+#include "dapl/evd/ring.h"
 
-#include "dapl/core.h"
-#include "dapl/util/cancel.h"
+#include "dapl/base/entry.h"
+#include "dapl/base/handle.h"
 #include "dapl/util/futex.h"
 #include "dapl/util/inject.h"
 #include "dapl/util/log.h"
@@ -17,6 +16,7 @@ static DAT_EVENT *slot(const struct dapl_evd *evd, uint32_t position)
 
 bool dapl_evd_reserve(struct dapl_evd *evd, uint32_t needed)
 {
+    dapl_assert_locked(&evd->object.lock);
     if (needed <= evd->capacity)
         return true;
     uint32_t capacity = 1;
@@ -26,16 +26,16 @@ bool dapl_evd_reserve(struct dapl_evd *evd, uint32_t needed)
     if (!ring)
         return false;
     for (uint32_t i = 0; i < evd->count; i++)
-        ring[i] = *slot(evd, i);
+        ring[(evd->first + i) & (capacity - 1)] = *slot(evd, i);
     free(evd->ring);
     evd->ring = ring;
     evd->capacity = capacity;
-    evd->first = 0;
     return true;
 }
 
 void dapl_evd_wake(struct dapl_evd *evd)
 {
+    dapl_assert_locked(&evd->object.lock);
     if (evd->waiter == DAPL_WAITER_IN_POLL) {
         dapl_eventfd_set(evd->wake_fd);
         evd->wake_fd_is_set = true;
@@ -47,11 +47,6 @@ void dapl_evd_wake(struct dapl_evd *evd)
     }
     evd->counters[DCNT_EVD_WAIT_NOTIFY]++;
     evd->waiter = DAPL_WAITER_AWAKE;
-}
-
-bool dapl_evd_wants_solicited_only(const struct dapl_evd *evd)
-{
-    return evd->solicited_streams > 0 && evd->solicited_streams == evd->streams && !evd->watchers;
 }
 
 static DAPL_COLD void overflow(struct dapl_evd *evd)
@@ -72,33 +67,36 @@ static bool make_room(struct dapl_evd *evd)
 
 void dapl_evd_push(struct dapl_evd *evd, const DAT_EVENT *event, enum dapl_yield yield)
 {
-    if (evd->discards)
-        return;
-    if (!make_room(evd)) {
-        overflow(evd);
+    dapl_assert_locked(&evd->object.lock);
+    struct dapl_buffer_count *buffers =
+        yield == DAPL_YIELD_SHARED_BUFFER ? event->evd_handle : NULL;
+    if (evd->discards || !make_room(evd)) {
+        if (buffers)
+            dapl_buffer_count_drop(buffers);
+        if (!evd->discards)
+            overflow(evd);
         return;
     }
-    *slot(evd, evd->count++) = *event;
+    DAT_EVENT *kept = slot(evd, evd->count++);
+    *kept = *event;
+    kept->evd_handle = buffers;
     dapl_evd_update_short_path(evd);
-    struct dapl_ep *holder = event->evd_handle;
-    if (holder)
-        holder->held++;
 
     if (evd->waiter) {
-        evd->notified |= yield == DAPL_YIELD_EVENT;
+        evd->notified |= yield != DAPL_YIELD_QUIET_EVENT;
         if (evd->notified && evd->count >= evd->threshold)
             dapl_evd_wake(evd);
-    } else if (yield == DAPL_YIELD_EVENT && evd->cno && evd->enabled) {
-        dapl_cno_notify(evd->cno, evd);
+    } else if (yield != DAPL_YIELD_QUIET_EVENT && evd->cno && evd->enabled) {
+        dapl_cno_notify(evd->cno, &evd->trigger);
     }
 }
 
 void dapl_evd_pop(struct dapl_evd *evd, DAT_EVENT *event)
 {
+    dapl_assert_locked(&evd->object.lock);
     *event = *slot(evd, 0);
-    struct dapl_ep *holder = event->evd_handle;
-    if (holder)
-        holder->held--;
+    if (event->evd_handle)
+        dapl_buffer_count_drop(event->evd_handle);
     event->evd_handle = evd;
     evd->first++;
     if (--evd->count == 0) {
@@ -107,17 +105,23 @@ void dapl_evd_pop(struct dapl_evd *evd, DAT_EVENT *event)
     }
 }
 
-void dapl_evd_disown(struct dapl_evd *evd, const struct dapl_ep *holder)
+void dapl_evd_disown(struct dapl_evd *evd, struct dapl_buffer_count *buffers)
 {
-    for (uint32_t i = 0; i < evd->count; i++)
-        if (slot(evd, i)->evd_handle == holder)
+    dapl_lock(&evd->object.lock);
+    for (uint32_t i = 0; i < evd->count && buffers->own; i++) {
+        if (slot(evd, i)->evd_handle == buffers) {
             slot(evd, i)->evd_handle = NULL;
+            dapl_buffer_count_drop(buffers);
+        }
+    }
+    dapl_unlock(&evd->object.lock);
 }
 
 DAPL_NOINLINE void dapl_evd_reap(struct dapl_evd *evd)
 {
+    dapl_assert_locked(&evd->object.lock);
     /* The bound takes in all that was there at the start, however fast other threads post. */
-    for (uint64_t left = evd->cq ? evd->depth + 1 : 0; left > 0; left--) {
+    for (uint64_t left = evd->cq ? 4 * evd->depth + 64 : 0; left > 0; left--) {
         DAT_EVENT event = {0};
         const enum dapl_yield yield = dapl_tp_cq_poll(evd->cq, &event);
         if (yield == DAPL_YIELD_NOTHING)
@@ -141,11 +145,13 @@ bool dapl_evd_make_room(struct dapl_evd *evd)
     return has_room;
 }
 
-void dapl_evd_post(struct dapl_evd *evd, const DAT_EVENT *event)
+uint64_t dapl_evd_post(struct dapl_evd *evd, const DAT_EVENT *event)
 {
     dapl_lock(&evd->object.lock);
     dapl_evd_push(evd, event, DAPL_YIELD_EVENT);
+    const uint64_t end = evd->first + evd->count;
     dapl_unlock(&evd->object.lock);
+    return end;
 }
 
 DAT_RETURN dapl_evd_post_se(DAT_EVD_HANDLE handle, const DAT_EVENT *event)

@@ -5,17 +5,22 @@
 #include <poll.h>
 #include <sys/eventfd.h>
 
-#include "dapl/core.h"
-#include "dapl/util/cancel.h"
+#include "dapl/base/entry.h"
+#include "dapl/base/handle.h"
+#include "dapl/evd/lifecycle.h"
+#include "dapl/evd/ring.h"
 #include "dapl/util/futex.h"
 #include "dapl/util/inject.h"
 
 DAPL_INLINE DAT_RETURN take_from_cq(struct dapl_evd *evd, DAT_EVENT *event)
 {
-    if (dapl_tp_cq_poll(evd->cq, event) == DAPL_YIELD_NOTHING) {
+    const enum dapl_yield yield = dapl_tp_cq_poll(evd->cq, event);
+    if (yield == DAPL_YIELD_NOTHING) {
         evd->missed++;
         return DAT_QUEUE_EMPTY;
     }
+    if (unlikely(yield == DAPL_YIELD_SHARED_BUFFER))
+        dapl_buffer_count_drop(event->evd_handle);
     evd->polled++;
     event->evd_handle = evd;
     return DAT_SUCCESS;
@@ -31,6 +36,9 @@ static DAT_RETURN take(struct dapl_evd *evd, DAT_EVENT *event)
         return take_from_cq(evd, event);
     if (evd->waiter)
         return DAPL_BAD_STATE(EVD_WAITER);
+    /* A watermark has to see every buffer that has been taken, before any is given up. */
+    if (evd->watchers)
+        dapl_evd_reap(evd);
     if (evd->count == 0) {
         evd->found_empty++;
         return DAT_QUEUE_EMPTY;

@@ -1,7 +1,13 @@
-/* Connection requests, from their arrival at a service point to the consumer's answer. */
+#include "dapl/listen/cr.h"
+
 #include <inttypes.h>
 
-#include "dapl/core.h"
+#include "dapl/base/entry.h"
+#include "dapl/base/handle.h"
+#include "dapl/ep/connect.h"
+#include "dapl/ep/lifecycle.h"
+#include "dapl/ep/machine.h"
+#include "dapl/evd/ring.h"
 #include "dapl/util/log.h"
 
 struct dapl_cr {
@@ -108,6 +114,7 @@ static enum dapl_request_fate deliver(struct dapl_sp *sp, const struct dapl_cm_r
 enum dapl_request_fate dapl_sp_offer(struct dapl_sp_view *view,
                                      const struct dapl_cm_request *request)
 {
+    dapl_assert_ia_locked(view->ia);
     struct dapl_sp *sp = sp_of(view);
     const enum dapl_request_fate fate = deliver(sp, request);
     if (fate == DAPL_REQUEST_TAKEN)
@@ -134,33 +141,10 @@ DAT_RETURN dapl_cr_query(DAT_CR_HANDLE handle, DAT_CR_PARAM_MASK mask, DAT_CR_PA
     return DAT_SUCCESS;
 }
 
-void dapl_dial_answer(struct dapl_dial *dial, const struct dapl_cm_request *request)
+static bool answer_fits(const struct dapl_cr *cr, struct dapl_private_data data, int limit)
 {
-    dial->host = request->host;
-    dial->qualifier = request->port;
-    dial->conn = request->conn;
-    dial->conn->ep = &dial->ep->view;
-    dial->conn->dial = dial;
-}
-
-static DAT_RETURN accept_on(struct dapl_ep *ep, const struct dapl_cr *cr,
-                            struct dapl_private_data data)
-{
-    /* A PASSIVE or TENTATIVE EP belongs to its own request. */
-    if (ep != cr->ep && ep->state != DAPL_EP_UNCONNECTED)
-        return dapl_ep_state_error(ep->state);
-    const DAT_RETURN status = dapl_ep_check_configured(ep);
-    if (status != DAT_SUCCESS)
-        return status;
-
-    ep->requester = false;
-    ep->local_qualifier = cr->qualifier;
-    dapl_dial_answer(&ep->dial, &cr->request);
-    dapl_ep_release_receives(ep);
-    dapl_ep_feed(ep, DAPL_ON_ACCEPT, NULL);
-    if (!dapl_cm_accept(ep->dial.conn, data))
-        dapl_ep_feed(ep, DAPL_ON_REFUSED, "the requester is gone, or the accept failed");
-    return DAT_SUCCESS;
+    return dapl_private_data_fits(data, cr->request.max_answer_data ? cr->request.max_answer_data
+                                                                    : limit);
 }
 
 DAT_RETURN dapl_cr_accept(DAT_CR_HANDLE handle, DAT_EP_HANDLE ep_handle, DAT_COUNT data_size,
@@ -176,11 +160,13 @@ DAT_RETURN dapl_cr_accept(DAT_CR_HANDLE handle, DAT_EP_HANDLE ep_handle, DAT_COU
         return dapl_ia_leave(ia, DAPL_BAD_HANDLE(EP));
     if (cr->ep && ep != cr->ep)
         return dapl_ia_leave(ia, DAPL_BAD_ARGUMENT(2));
-    if (!dapl_private_data_fits(data, ia->can.max_accept_data))
+    if (!answer_fits(cr, data, ia->can.max_accept_data))
         return dapl_ia_leave(ia, DAPL_BAD_ARGUMENT(3));
+    /* A PASSIVE or TENTATIVE EP belongs to its own request. */
+    if (ep != cr->ep && (ep->state == DAPL_EP_PASSIVE || ep->state == DAPL_EP_TENTATIVE))
+        return dapl_ia_leave(ia, dapl_ep_state_error(ep->state));
 
-    const DAT_RETURN status =
-        ep->view.datagram ? dapl_ud_accept(ep, &cr->request, data) : accept_on(ep, cr, data);
+    const DAT_RETURN status = dapl_ep_accept(ep, &cr->request, cr->qualifier, data);
     if (status == DAT_SUCCESS) {
         dapl_count(ia, DCNT_IA_SP_CR_ACCEPTED);
         retire(cr);
@@ -195,7 +181,7 @@ DAT_RETURN dapl_cr_reject(DAT_CR_HANDLE handle, DAT_COUNT data_size, const DAT_P
         return DAPL_BAD_HANDLE(CR);
     struct dapl_ia *ia = cr->object.ia;
     const struct dapl_private_data data = {data_bytes, data_size};
-    if (!dapl_private_data_fits(data, ia->can.max_reject_data))
+    if (!answer_fits(cr, data, ia->can.max_reject_data))
         return dapl_ia_leave(ia, DAPL_BAD_ARGUMENT(2));
     dapl_cm_reject(cr->request.conn, data);
     dapl_count(ia, DCNT_IA_SP_CR_REJECTED);

@@ -1,5 +1,9 @@
-/* Service points: public (PSP), reserved (RSP) and common (CSP). */
-#include "dapl/core.h"
+#include "dapl/listen/listen.h"
+
+#include "dapl/base/entry.h"
+#include "dapl/base/handle.h"
+#include "dapl/ep/machine.h"
+#include "dapl/listen/cr.h"
 #include "dapl/util/random.h"
 
 /* dat_psp_create_any draws from below the ports that Linux hands out by itself. */

@@ -1,5 +1,7 @@
-/* Protection zones. */
-#include "dapl/core.h"
+#include "dapl/memory/pz.h"
+
+#include "dapl/base/entry.h"
+#include "dapl/base/handle.h"
 
 DAT_RETURN dapl_pz_create(DAT_IA_HANDLE ia_handle, DAT_PZ_HANDLE *handle)
 {

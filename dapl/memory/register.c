@@ -1,28 +1,11 @@
-/* Local memory regions. */
+#include "dapl/memory/register.h"
+
 #include <string.h>
 
-#include "dapl/core.h"
-
-bool dapl_range_contains(DAT_VADDR start, DAT_VLEN length, DAT_VADDR inner, DAT_VLEN inner_length)
-{
-    return inner >= start && inner - start <= length && inner_length <= length - (inner - start);
-}
-
-bool dapl_key_add(struct dapl_object *region, DAT_RMR_CONTEXT key)
-{
-    dapl_lock(&region->ia->key_lock);
-    const bool added = dapl_map_put(&region->ia->remote_keys, key, region);
-    dapl_unlock(&region->ia->key_lock);
-    return added;
-}
-
-void dapl_key_remove(struct dapl_object *region, DAT_RMR_CONTEXT key)
-{
-    dapl_lock(&region->ia->key_lock);
-    if (dapl_map_get(&region->ia->remote_keys, key) == region)
-        dapl_map_remove(&region->ia->remote_keys, key);
-    dapl_unlock(&region->ia->key_lock);
-}
+#include "dapl/base/entry.h"
+#include "dapl/base/handle.h"
+#include "dapl/memory/keys.h"
+#include "dapl/memory/rmr.h"
 
 static DAT_RETURN locate(struct dapl_lmr *lmr)
 {
@@ -68,7 +51,7 @@ static DAT_RETURN deregister(struct dapl_lmr *lmr)
     return status;
 }
 
-static DAT_RETURN enrol(struct dapl_lmr *lmr, DAT_VA_TYPE va_type)
+static DAT_RETURN register_region(struct dapl_lmr *lmr, DAT_VA_TYPE va_type)
 {
     if (!lmr->pz)
         return DAPL_BAD_HANDLE(PZ);
@@ -116,7 +99,7 @@ DAT_RETURN dapl_lmr_create(DAT_IA_HANDLE ia_handle, DAT_MEM_TYPE type,
     lmr->region.privileges = privileges;
 
     const DAT_RETURN status =
-        dapl_object_conclude(&lmr->object, DAPL_KIND_LMR, enrol(lmr, va_type), handle);
+        dapl_object_conclude(&lmr->object, DAPL_KIND_LMR, register_region(lmr, va_type), handle);
     if (status != DAT_SUCCESS)
         return dapl_ia_leave(ia, status);
     if (local_key)
@@ -176,7 +159,7 @@ DAT_RETURN dapl_lmr_free(DAT_LMR_HANDLE handle)
     struct dapl_ia *ia = lmr->object.ia;
     if (lmr->bound_rmrs)
         dapl_list_each (struct dapl_rmr, rmr, &ia->objects[DAPL_KIND_RMR], object.link)
-            dapl_rmr_settle(rmr);
+            dapl_rmr_refresh(rmr);
     if (lmr->bound_rmrs)
         return dapl_ia_leave(ia, DAPL_BAD_STATE(LMR_IN_USE));
 

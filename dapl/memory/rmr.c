@@ -1,9 +1,8 @@
-/*
- * Remote memory regions, on memory windows. A bind takes effect in its turn on an EP's queue, and a
- * peer can invalidate a window at any time. Neither can take the IA's lock, so the record is
- * brought up to date (settled) whenever somebody asks about it.
- */
-#include "dapl/core.h"
+#include "dapl/memory/rmr.h"
+
+#include "dapl/base/entry.h"
+#include "dapl/base/handle.h"
+#include "dapl/memory/keys.h"
 
 #define BINDABLE (DAT_MEM_PRIV_ALL_FLAG | DAPL_REMOTE_PRIVILEGES)
 
@@ -58,50 +57,45 @@ static void forget_binding(struct dapl_rmr *rmr)
     rmr->invalidated = false;
 }
 
-static void leave_ep(struct dapl_rmr *rmr)
+static void leave_binder(struct dapl_rmr *rmr)
 {
-    dapl_list_remove(&rmr->ep_link);
-    rmr->ep = NULL;
+    dapl_list_remove(&rmr->binder_link);
+    rmr->binder = NULL;
 }
 
-static void revoke_window(struct dapl_rmr *rmr)
+void dapl_rmr_revoke(struct dapl_rmr *rmr)
 {
+    dapl_assert_ia_locked(rmr->object.ia);
     if (rmr->mw)
         dapl_tp_mw_destroy(rmr->pz->pd, rmr->mw);
     rmr->mw = NULL;
     forget_binding(rmr);
     release_superseded(rmr);
-    leave_ep(rmr);
+    leave_binder(rmr);
 }
 
-static bool bind_has_succeeded(const struct dapl_rmr *rmr)
+void dapl_rmr_refresh(struct dapl_rmr *rmr)
 {
-    struct dapl_ep *ep = rmr->ep;
-    dapl_lock(&ep->request_evd->object.lock);
-    dapl_evd_reap(ep->request_evd);
-    const bool succeeded = ep->requests.head >= rmr->bind_end &&
-                           (!ep->first_failed_end || rmr->bind_end < ep->first_failed_end);
-    dapl_unlock(&ep->request_evd->object.lock);
-    return succeeded;
-}
-
-void dapl_rmr_settle(struct dapl_rmr *rmr)
-{
-    if (!rmr->ep || !bind_has_succeeded(rmr))
+    dapl_assert_ia_locked(rmr->object.ia);
+    const enum dapl_bind_fate fate =
+        rmr->binder ? rmr->binder->fate_of(rmr->binder, rmr->bind_end) : DAPL_BIND_PENDING;
+    if (fate == DAPL_BIND_FAILED)
+        dapl_rmr_revoke(rmr);
+    if (fate != DAPL_BIND_SUCCEEDED)
         return;
     release_superseded(rmr);
     if (rmr->invalidated)
         forget_binding(rmr);
     if (rmr->scope == DAT_RMR_SCOPE_PZ)
-        leave_ep(rmr);
+        leave_binder(rmr);
 }
 
-void dapl_rmr_leave_ep(struct dapl_ep *ep)
+void dapl_binder_end(struct dapl_binder *binder)
 {
-    dapl_list_each (struct dapl_rmr, rmr, &ep->windows, ep_link) {
-        dapl_rmr_settle(rmr);
-        if (rmr->ep)
-            revoke_window(rmr);
+    dapl_list_each (struct dapl_rmr, rmr, &binder->rmrs, binder_link) {
+        dapl_rmr_refresh(rmr);
+        if (rmr->binder)
+            dapl_rmr_revoke(rmr);
     }
 }
 
@@ -114,7 +108,12 @@ void dapl_rmr_note_invalidation(struct dapl_ia *ia, DAT_RMR_CONTEXT key)
     dapl_unlock(&ia->key_lock);
 }
 
-static DAT_RETURN check_binding(const struct dapl_rmr *rmr, const struct dapl_binding *binding)
+static bool range_contains(DAT_VADDR start, DAT_VLEN length, DAT_VADDR inner, DAT_VLEN inner_length)
+{
+    return inner >= start && inner - start <= length && inner_length <= length - (inner - start);
+}
+
+DAT_RETURN dapl_rmr_check_binding(const struct dapl_rmr *rmr, const struct dapl_binding *binding)
 {
     const struct dapl_lmr *lmr = binding->lmr;
     if (!lmr)
@@ -123,8 +122,8 @@ static DAT_RETURN check_binding(const struct dapl_rmr *rmr, const struct dapl_bi
         return DAPL_BAD_ARGUMENT(4);
     if (lmr->pz != rmr->pz)
         return DAPL_ERROR(DAT_PROTECTION_VIOLATION, DAT_NO_SUBTYPE);
-    if (!dapl_range_contains(lmr->region.address, lmr->region.length,
-                             binding->range.virtual_address, binding->range.segment_length))
+    if (!range_contains(lmr->region.address, lmr->region.length, binding->range.virtual_address,
+                        binding->range.segment_length))
         return DAPL_BAD_ARGUMENT(3);
     if ((binding->privileges & (DAT_MEM_PRIV_REMOTE_WRITE_FLAG | DAT_IB_MEM_PRIV_REMOTE_ATOMIC)) &&
         !(lmr->region.privileges & DAT_MEM_PRIV_LOCAL_WRITE_FLAG))
@@ -132,115 +131,53 @@ static DAT_RETURN check_binding(const struct dapl_rmr *rmr, const struct dapl_bi
     return DAT_SUCCESS;
 }
 
-/* Everything that can fail, so that a bind that has been posted can always be recorded. */
-static DAT_RETURN prepare(struct dapl_rmr *rmr, const struct dapl_ep *ep)
+DAT_RETURN dapl_rmr_prepare_bind(struct dapl_rmr *rmr, const struct dapl_binder *binder,
+                                 const struct dapl_binding *binding, struct dapl_bind *bind)
 {
-    dapl_rmr_settle(rmr);
-    /* Only the QP that bound such a window can unbind it. */
-    if (rmr->scope == DAT_RMR_SCOPE_EP && rmr->ep && rmr->ep != ep)
-        revoke_window(rmr);
-    struct dapl_lmr *old = rmr->binding.lmr;
-    if (old && !dapl_map_get(&rmr->superseded, (uintptr_t)old)) {
-        if (!dapl_map_put(&rmr->superseded, (uintptr_t)old, old))
-            return DAPL_NO_MEMORY;
-        old->bound_rmrs++;
-    }
-    struct dapl_ia *ia = rmr->object.ia;
-    dapl_lock(&ia->key_lock);
-    const bool has_room = dapl_map_reserve(&ia->remote_keys);
-    dapl_unlock(&ia->key_lock);
-    if (!has_room)
+    dapl_rmr_refresh(rmr);
+    const struct dapl_lmr *old = rmr->binding.lmr;
+    if (!dapl_key_reserve(rmr->object.ia) || (old && !dapl_map_reserve(&rmr->superseded)))
         return DAPL_NO_MEMORY;
-    return rmr->mw ? DAT_SUCCESS : dapl_tp_mw_create(rmr->pz->pd, rmr->scope, &rmr->mw);
+    *bind = (struct dapl_bind){.scope = rmr->scope,
+                               .mr = binding->lmr ? binding->lmr->region.mr : NULL,
+                               .range = binding->range,
+                               .privileges = binding->privileges};
+    /* Only the QP that bound such a window can unbind it, so another QP binds a new one. */
+    const bool is_anothers = rmr->scope == DAT_RMR_SCOPE_EP && rmr->binder && rmr->binder != binder;
+    if (!rmr->mw || is_anothers)
+        return dapl_tp_mw_create(rmr->pz->pd, rmr->scope, &bind->mw);
+    bind->mw = rmr->mw;
+    bind->old_mr = old ? old->region.mr : NULL;
+    return DAT_SUCCESS;
 }
 
-static void record(struct dapl_rmr *rmr, struct dapl_ep *ep, const struct dapl_binding *binding,
-                   uint64_t end)
+void dapl_rmr_commit_bind(struct dapl_rmr *rmr, struct dapl_binder *binder,
+                          const struct dapl_binding *binding, struct dapl_mw *mw, uint64_t end)
 {
+    if (mw != rmr->mw)
+        dapl_rmr_revoke(rmr);
+    rmr->mw = mw;
+    struct dapl_lmr *old = rmr->binding.lmr;
+    if (old && !dapl_map_get(&rmr->superseded, (uintptr_t)old)) {
+        dapl_map_put(&rmr->superseded, (uintptr_t)old, old);
+        old->bound_rmrs++;
+    }
     forget_binding(rmr);
     if (binding->lmr) {
         rmr->binding = *binding;
         binding->lmr->bound_rmrs++;
         dapl_key_add(&rmr->object, binding->key);
     }
-    leave_ep(rmr);
-    rmr->ep = ep;
+    leave_binder(rmr);
+    rmr->binder = binder;
     rmr->bind_end = end;
-    dapl_list_append(&ep->windows, &rmr->ep_link);
+    dapl_list_append(&binder->rmrs, &rmr->binder_link);
 }
 
-static DAT_RETURN post_bind(struct dapl_rmr *rmr, struct dapl_ep *ep, struct dapl_binding *binding,
-                            DAT_RMR_COOKIE cookie, DAT_COMPLETION_FLAGS flags)
+void dapl_rmr_abandon_bind(struct dapl_rmr *rmr, struct dapl_mw *mw)
 {
-    dapl_ep_settle(ep);
-    if (ep->state == DAPL_EP_DISCONNECTED) {
-        dapl_evd_post(ep->request_evd, &(DAT_EVENT){.event_number = DAT_RMR_BIND_COMPLETION_EVENT,
-                                                    .event_data.rmr_completion_event_data = {
-                                                        rmr, cookie, DAT_RMR_BIND_FAILURE}});
-        return DAT_SUCCESS;
-    }
-    if (ep->state != DAPL_EP_CONNECTED)
-        return dapl_ep_state_error(ep->state);
-    DAT_RETURN status = prepare(rmr, ep);
-    if (status != DAT_SUCCESS)
-        return status;
-
-    dapl_lock(&ep->object.lock);
-    status = DAPL_QUEUE_IS_FULL;
-    if (dapl_request_has_room(ep)) {
-        struct dapl_dto *dto =
-            dapl_queue_stage(&ep->requests, DAPL_OP_BIND, cookie, 0,
-                             DAPL_DTO_EXTENDED | (flags & (DAPL_DTO_SUPPRESSED | DAPL_DTO_QUIET)));
-        dto->rmr = rmr;
-        const struct dapl_bind bind = {.mw = rmr->mw,
-                                       .scope = rmr->scope,
-                                       .mr = binding->lmr ? binding->lmr->region.mr : NULL,
-                                       .old_mr =
-                                           rmr->binding.lmr ? rmr->binding.lmr->region.mr : NULL,
-                                       .range = binding->range,
-                                       .privileges = binding->privileges,
-                                       .flags = flags};
-        status = dapl_post_error(dapl_tp_post_bind(ep->view.qp, dto, &bind, &binding->key));
-    }
-    if (status == DAT_SUCCESS)
-        record(rmr, ep, binding, ++ep->requests.tail);
-    dapl_unlock(&ep->object.lock);
-    return status;
-}
-
-DAT_RETURN dapl_rmr_bind(DAT_RMR_HANDLE handle, DAT_LMR_HANDLE lmr, const DAT_LMR_TRIPLET *range,
-                         DAT_MEM_PRIV_FLAGS privileges, DAT_VA_TYPE va_type,
-                         DAT_EP_HANDLE ep_handle, DAT_RMR_COOKIE cookie, DAT_COMPLETION_FLAGS flags,
-                         DAT_RMR_CONTEXT *key)
-{
-    struct dapl_rmr *rmr = dapl_object_enter(handle, DAPL_KIND_RMR);
-    if (!rmr)
-        return DAPL_BAD_HANDLE(RMR);
-    struct dapl_ia *ia = rmr->object.ia;
-    struct dapl_ep *ep = dapl_object_in(ia, ep_handle, DAPL_KIND_EP);
-    if (!ep || ep->view.datagram)
-        return dapl_ia_leave(ia, DAPL_BAD_HANDLE(EP));
-    if (!range)
-        return dapl_ia_leave(ia, DAPL_BAD_ARGUMENT(3));
-    if (va_type != DAT_VA_TYPE_VA)
-        return dapl_ia_leave(ia,
-                             va_type == DAT_VA_TYPE_ZB ? DAPL_UNSUPPORTED : DAPL_BAD_ARGUMENT(5));
-    if (ep->pz != rmr->pz)
-        return dapl_ia_leave(ia, DAPL_ERROR(DAT_PROTECTION_VIOLATION, DAT_NO_SUBTYPE));
-
-    struct dapl_binding binding = {0};
-    DAT_RETURN status = dapl_check_flags(flags, ep->attr.request_completion_flags);
-    if (status == DAT_SUCCESS && range->segment_length) {
-        binding = (struct dapl_binding){.lmr = dapl_object_in(ia, lmr, DAPL_KIND_LMR),
-                                        .range = *range,
-                                        .privileges = privileges};
-        status = key ? check_binding(rmr, &binding) : DAPL_BAD_ARGUMENT(9);
-    }
-    if (status == DAT_SUCCESS)
-        status = post_bind(rmr, ep, &binding, cookie, flags);
-    if (status == DAT_SUCCESS && key)
-        *key = binding.lmr ? binding.key : 0;
-    return dapl_ia_leave(ia, status);
+    if (mw != rmr->mw)
+        dapl_tp_mw_destroy(rmr->pz->pd, mw);
 }
 
 /* What a key gives access to. A binding does not change while its key is in the table. */
@@ -261,20 +198,20 @@ static struct dapl_binding look_up(struct dapl_ia *ia, DAT_RMR_CONTEXT key, DAT_
     return rmr->binding;
 }
 
-DAT_RETURN dapl_rmr_as_sink(const struct dapl_ep *ep, const DAT_RMR_TRIPLET *sink,
+DAT_RETURN dapl_rmr_as_sink(const struct dapl_pz *pz, const DAT_RMR_TRIPLET *sink,
                             DAT_LMR_TRIPLET *segment)
 {
-    struct dapl_ia *ia = ep->object.ia;
+    struct dapl_ia *ia = pz->object.ia;
     DAT_RETURN status = DAT_SUCCESS;
     DAT_VLEN length = 0;
     dapl_lock(&ia->key_lock);
     const struct dapl_binding binding = look_up(ia, sink->rmr_context, &length);
     if (!binding.lmr || !(binding.privileges & DAT_MEM_PRIV_REMOTE_WRITE_FLAG))
         status = DAPL_ERROR(DAT_PRIVILEGES_VIOLATION, DAT_PRIVILEGES_RDMA_READ);
-    else if (binding.lmr->pz != ep->pz)
+    else if (binding.lmr->pz != pz)
         status = DAPL_ERROR(DAT_PROTECTION_VIOLATION, DAT_PROTECTION_RDMA_READ);
-    else if (!dapl_range_contains(binding.range.virtual_address, length, sink->virtual_address,
-                                  sink->segment_length))
+    else if (!range_contains(binding.range.virtual_address, length, sink->virtual_address,
+                             sink->segment_length))
         status = DAPL_BAD_ARGUMENT(2);
     else
         *segment = (DAT_LMR_TRIPLET){sink->virtual_address, sink->segment_length,
@@ -291,7 +228,7 @@ DAT_RETURN dapl_rmr_query(DAT_RMR_HANDLE handle, DAT_RMR_PARAM_MASK mask, DAT_RM
         return DAPL_BAD_HANDLE(RMR);
     if (!param)
         return dapl_ia_leave(rmr->object.ia, DAPL_BAD_ARGUMENT(3));
-    dapl_rmr_settle(rmr);
+    dapl_rmr_refresh(rmr);
     *param = (DAT_RMR_PARAM){
         .ia_handle = dapl_ia_handle(rmr->object.ia),
         .pz_handle = rmr->pz,
@@ -307,7 +244,7 @@ DAT_RETURN dapl_rmr_query(DAT_RMR_HANDLE handle, DAT_RMR_PARAM_MASK mask, DAT_RM
 void dapl_rmr_destroy(struct dapl_object *object)
 {
     struct dapl_rmr *rmr = (struct dapl_rmr *)object;
-    revoke_window(rmr);
+    dapl_rmr_revoke(rmr);
     dapl_object_retire(object);
     rmr->pz->users--;
     dapl_object_recycle(object, DAPL_KIND_RMR);

@@ -1,8 +1,10 @@
-/* The counters of an IA, EP or EVD. Whoever counts holds a lock already, so none is atomic. */
-#include <inttypes.h>
-#include <string.h>
+/* Whoever counts holds a lock already, so no counter is atomic. */
+#include "dapl/provider/counters.h"
 
-#include "dapl/core.h"
+#include <inttypes.h>
+
+#include "dapl/base/handle.h"
+#include "dapl/ep/ep.h"
 #include "dapl/util/log.h"
 
 #define N(name) [DCNT_IA_##name] = "DCNT_IA_" #name

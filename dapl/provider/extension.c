@@ -1,5 +1,9 @@
 /* dat_extension_op: the InfiniBand extensions. Their arguments are those of the header's macros. */
-#include "dapl/core.h"
+#include "dapl/base/entry.h"
+#include "dapl/ep/datagram.h"
+#include "dapl/ep/post.h"
+#include "dapl/provider/counters.h"
+#include "dapl/provider/open.h"
 
 static DAT_RETURN post_atomic(struct dapl_ep *ep, enum dapl_op op, va_list arguments)
 {

@@ -1,11 +1,19 @@
-/* Opening and closing an IA. */
-#include <ctype.h>
+#include "dapl/provider/open.h"
+
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
 
-#include "dapl/core.h"
+#include "dapl/base/entry.h"
+#include "dapl/base/handle.h"
+#include "dapl/ep/lifecycle.h"
+#include "dapl/evd/async.h"
+#include "dapl/evd/lifecycle.h"
+#include "dapl/listen/cr.h"
+#include "dapl/listen/listen.h"
+#include "dapl/memory/register.h"
 #include "dapl/provider/names.h"
+#include "dapl/provider/query.h"
 #include "dapl/util/inject.h"
 #include "dapl/util/log.h"
 #include "dapl/util/random.h"
@@ -90,6 +98,23 @@ DAT_RETURN dapl_ia_open_for_query(const char *name, DAT_IA_HANDLE *handle)
     return status;
 }
 
+static DAT_RETURN open_async_evd(struct dapl_ia *ia, DAT_COUNT length, DAT_EVD_HANDLE *handle)
+{
+    enum { SHORTEST = 8 };
+    if (*handle == DAT_HANDLE_NULL) {
+        if (!dapl_ia_allows(ia, "an EVD's length", length, ia->attr.max_evd_qlen))
+            return DAPL_BAD_ARGUMENT(2);
+        struct dapl_evd *evd;
+        const DAT_RETURN status =
+            dapl_evd_new(ia, DAPL_MAX(length, SHORTEST), DAT_EVD_ASYNC_FLAG, &evd);
+        if (status != DAT_SUCCESS)
+            return status;
+        ia->owns_async_evd = true;
+        *handle = evd;
+    }
+    return dapl_async_open(ia, *handle);
+}
+
 DAT_RETURN dapl_ia_open(const DAT_NAME_PTR name, DAT_COUNT async_length, DAT_EVD_HANDLE *async_evd,
                         DAT_IA_HANDLE *handle)
 {
@@ -106,7 +131,7 @@ DAT_RETURN dapl_ia_open(const DAT_NAME_PTR name, DAT_COUNT async_length, DAT_EVD
 
     DAT_EVD_HANDLE evd = *async_evd;
     dapl_ia_lock(ia);
-    status = dapl_ia_leave(ia, dapl_async_open(ia, async_length, &evd));
+    status = dapl_ia_leave(ia, open_async_evd(ia, async_length, &evd));
     const int error = status == DAT_SUCCESS ? dapl_loop_start(&ia->loop) : 0;
     if (error)
         status = out_of_resources(name, error);
@@ -189,25 +214,4 @@ DAT_RETURN dapl_ia_close(DAT_IA_HANDLE handle, DAT_CLOSE_FLAGS flags)
     dapl_map_clear(&ia->remote_keys);
     release(ia);
     return DAT_SUCCESS;
-}
-
-void dapl_ia_recover(struct dapl_ia *ia)
-{
-    ia->cut_off = false;
-}
-
-void dapl_ia_fail(struct dapl_ia *ia, bool for_good, const char *why)
-{
-    if (ia->failed || ia->closing || (ia->cut_off && !for_good))
-        return;
-    ia->cut_off = true;
-    ia->failed = for_good;
-    dapl_error("%s: %s; its connections are broken%s", ia->name, why,
-               for_good ? ", and it has to be closed" : "");
-    dapl_async_post(ia, DAT_ASYNC_ERROR_IA_CATASTROPHIC, dapl_ia_handle(ia),
-                    for_good ? DAT_IA_CATASTROPHIC_ERROR : DAT_IA_OTHER_ERROR);
-    dapl_list_each (struct dapl_ep, ep, &ia->objects[DAPL_KIND_EP], object.link)
-        if (for_good || !ep->view.datagram)
-            dapl_ep_feed(ep, ep->state == DAPL_EP_CONNECTING ? DAPL_ON_UNREACHABLE : DAPL_ON_BROKEN,
-                         why);
 }

@@ -1,8 +1,11 @@
-/* What an IA says about itself and its provider. */
+#include "dapl/provider/query.h"
+
 #include <stdio.h>
 #include <string.h>
 
-#include "dapl/core.h"
+#include "dapl/base/entry.h"
+#include "dapl/cm.h"
+#include "dapl/evd/async.h"
 #include "dapl/provider/names.h"
 
 static void add_flag(struct dapl_ia *ia, const char *name, bool value)

@@ -155,7 +155,7 @@ static void finish(struct sim_side *side)
 static void feed(struct sim_side *side, enum dapl_ep_input input)
 {
     struct sim_node *node = side->node;
-    const struct dapl_ep_step step = dapl_ep_next(side->state, input);
+    const struct dapl_ep_step step = dapl_ep_next(0, side->state, input);
     if (step.verdict != DAPL_STEP_TAKEN)
         return;
     side->timer_serial += step.next != side->state;
@@ -165,7 +165,7 @@ static void feed(struct sim_side *side, enum dapl_ep_input input)
         sim_later(node, CLOSE_TIME, time_out, side, side->timer_serial);
     if (step.actions & DAPL_DO_POST_ESTABLISHED)
         establish(side);
-    if (step.actions & DAPL_DO_DRAIN)
+    if (step.actions & DAPL_DO_AWAIT_REQUESTS)
         sim_later(node, sim_below(node->world, side->drain_time + 1), feed_later, side,
                   DAPL_ON_REQUESTS_DONE);
     if (step.actions & DAPL_DO_DISCONNECT) {

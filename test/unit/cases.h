@@ -14,7 +14,7 @@
         suite_add_tcase(suite, only);                                                              \
     } while (0)
 
-void add_fsm_tests(Suite *suite);
+void add_table_tests(Suite *suite);
 void add_lock_tests(Suite *suite);
 void add_util_tests(Suite *suite);
 void add_device_tests(Suite *suite);

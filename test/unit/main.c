@@ -3,7 +3,7 @@
 int main(void)
 {
     Suite *suite = suite_create("unit");
-    add_fsm_tests(suite);
+    add_table_tests(suite);
     add_lock_tests(suite);
     add_util_tests(suite);
     add_device_tests(suite);

@@ -4,6 +4,8 @@
 
 #include "dapl/ep/table.h"
 
+static unsigned traits; /* of the machine that is being printed */
+
 static bool same_outcome(struct dapl_ep_step a, struct dapl_ep_step b, bool by_cause)
 {
     return a.next == b.next && (!by_cause || a.cause == b.cause);
@@ -12,9 +14,9 @@ static bool same_outcome(struct dapl_ep_step a, struct dapl_ep_step b, bool by_c
 /* Whether no earlier input has the same outcome, so that each is printed once. */
 static bool is_first(enum dapl_ep_state state, enum dapl_ep_input input, bool by_cause)
 {
-    const struct dapl_ep_step step = dapl_ep_next(state, input);
+    const struct dapl_ep_step step = dapl_ep_next(traits, state, input);
     for (enum dapl_ep_input earlier = 0; earlier < input; earlier++)
-        if (same_outcome(dapl_ep_next(state, earlier), step, by_cause))
+        if (same_outcome(dapl_ep_next(traits, state, earlier), step, by_cause))
             return false;
     return step.next != state;
 }
@@ -23,7 +25,7 @@ static void print_inputs(enum dapl_ep_state state, struct dapl_ep_step step)
 {
     const char *separator = "";
     for (enum dapl_ep_input input = 0; input < DAPL_EP_INPUTS; input++) {
-        if (same_outcome(dapl_ep_next(state, input), step, true)) {
+        if (same_outcome(dapl_ep_next(traits, state, input), step, true)) {
             printf("%s%s", separator, dapl_ep_input_name(input));
             separator = ", ";
         }
@@ -33,7 +35,7 @@ static void print_inputs(enum dapl_ep_state state, struct dapl_ep_step step)
 static void print_arrow(enum dapl_ep_state state, struct dapl_ep_step step)
 {
     printf("    %s --> %s", dapl_ep_state_name(state), dapl_ep_state_name(step.next));
-    if (!step.cause) {
+    if (step.next != DAPL_EP_FLUSHING) {
         printf(": ");
         print_inputs(state, step);
     }
@@ -42,11 +44,12 @@ static void print_arrow(enum dapl_ep_state state, struct dapl_ep_step step)
 
 static void print_row(enum dapl_ep_state state, struct dapl_ep_step step)
 {
-    if (!step.cause)
+    if (!step.cause && step.next != DAPL_EP_FLUSHING)
         return;
     printf("| %s | ", dapl_ep_state_name(state));
     print_inputs(state, step);
-    printf(" | %s |\n", dapl_ep_cause_name(step.cause));
+    printf(" | %s | %s |\n", dapl_ep_state_name(step.next),
+           step.cause ? dapl_ep_cause_name(step.cause) : "as decided");
 }
 
 static void walk(void (*print)(enum dapl_ep_state, struct dapl_ep_step), bool by_cause)
@@ -54,14 +57,24 @@ static void walk(void (*print)(enum dapl_ep_state, struct dapl_ep_step), bool by
     for (enum dapl_ep_state state = 0; state < DAPL_EP_STATES; state++)
         for (enum dapl_ep_input input = 0; input < DAPL_EP_INPUTS; input++)
             if (is_first(state, input, by_cause))
-                print(state, dapl_ep_next(state, input));
+                print(state, dapl_ep_next(traits, state, input));
+}
+
+static void print_table(void)
+{
+    printf("| From | On | To | Terminal event |\n|---|---|---|---|\n");
+    walk(print_row, true);
 }
 
 int main(void)
 {
+    traits = DAPL_TRAIT_END_OVERTAKES_ACKS;
     printf("```mermaid\nstateDiagram-v2\n    [*] --> UNCONNECTED\n");
     walk(print_arrow, false);
-    printf("```\n\n| From | To FLUSHING on | Terminal event |\n|---|---|---|\n");
-    walk(print_row, true);
+    printf("```\n\n");
+    print_table();
+    traits = DAPL_TRAIT_DATAGRAM;
+    printf("\nA datagram endpoint:\n\n");
+    print_table();
     return 0;
 }

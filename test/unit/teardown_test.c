@@ -208,12 +208,32 @@ START_TEST(a_request_that_is_never_acknowledged_does_not_keep_it_waiting)
 }
 END_TEST
 
-START_TEST(an_abrupt_close_does_not_wait_with_it)
+START_TEST(an_abrupt_close_does_not_wait_with_it_or_change_its_cause)
 {
-    overtake_a_send(DAPL_CM_PEER_CLOSE, "600000");
+    overtake_a_send(_i ? DAPL_CM_BROKEN : DAPL_CM_PEER_CLOSE, "600000");
     OK(dat_ep_disconnect(ep, DAT_CLOSE_ABRUPT_FLAG));
-    expect_end(DAT_CONNECTION_EVENT_DISCONNECTED);
+    expect_end(_i ? DAT_CONNECTION_EVENT_BROKEN : DAT_CONNECTION_EVENT_DISCONNECTED);
     expect_completion(1, DAT_DTO_ERR_FLUSHED);
+    expect_nothing_more();
+}
+END_TEST
+
+START_TEST(where_completions_are_local_a_graceful_close_proves_arrival_first)
+{
+    connect_ep();
+    ((struct dapl_object *)ep)->ia->can.local_completions = true;
+    post_send(1, 0);
+    script_complete(script.requests[0], DAT_DTO_SUCCESS);
+    expect_completion(1, DAT_DTO_SUCCESS);
+    OK(dat_ep_disconnect(ep, DAT_CLOSE_GRACEFUL_FLAG));
+    ck_assert_int_eq(script.request_count, 2);
+    ck_assert_int_eq(script.requests[1]->op, DAPL_OP_MARKER);
+    ck_assert_int_eq(script.disconnects, 0);
+    script_complete(script.requests[1], DAT_DTO_SUCCESS);
+    while (script.disconnects == 0)
+        sched_yield();
+    script_report(ep, DAPL_CM_CLOSED);
+    expect_end(DAT_CONNECTION_EVENT_DISCONNECTED);
     expect_nothing_more();
 }
 END_TEST
@@ -251,6 +271,7 @@ void add_teardown_tests(Suite *suite)
     ADD_LOOP(the_peers_end_waits_for_a_completion_that_it_overtook,
              DAPL_COUNT_OF(late_completions));
     ADD_LOOP(a_request_that_is_never_acknowledged_does_not_keep_it_waiting, 2);
-    ADD(an_abrupt_close_does_not_wait_with_it);
+    ADD_LOOP(an_abrupt_close_does_not_wait_with_it_or_change_its_cause, 2);
+    ADD(where_completions_are_local_a_graceful_close_proves_arrival_first);
     ADD(a_probe_takes_no_slot_of_the_consumers_and_its_failure_breaks);
 }

@@ -1,16 +1,13 @@
-#include "dapl/base/object.h"
+#include "dapl/base/handle.h"
 
 #include <string.h>
 
 #include "dapl/base/entry.h"
-#include "dapl/base/ia.h"
 #include "dapl/util/inject.h"
 #include "dapl/util/process_lock.h"
 
 /* A handle stays recognisably stale until this many others of its kind have been freed. */
 enum { QUARANTINE = 64 };
-/* Linux maps nothing this low, and IA handles are integers below it. */
-enum { LOWEST_POINTER = 65536 };
 
 const char dapl_tags[DAPL_KINDS] = {0};
 
@@ -143,20 +140,6 @@ DAT_RETURN dapl_object_conclude(struct dapl_object *object, enum dapl_kind kind,
         dapl_object_recycle(object, kind);
     }
     return status;
-}
-
-void *dapl_object_from(DAT_HANDLE handle, enum dapl_kind kind)
-{
-    const uintptr_t address = (uintptr_t)handle;
-    if (address < LOWEST_POINTER || address % DAPL_CACHE_LINE)
-        return NULL;
-    return dapl_object_is(handle, kind) ? handle : NULL;
-}
-
-void *dapl_object_in(const struct dapl_ia *ia, DAT_HANDLE handle, enum dapl_kind kind)
-{
-    struct dapl_object *object = dapl_object_from(handle, kind);
-    return object && object->ia == ia ? object : NULL;
 }
 
 void *dapl_object_enter(DAT_HANDLE handle, enum dapl_kind kind)
