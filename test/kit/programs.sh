@@ -16,7 +16,11 @@ try() { # NAME COMMAND...  A case that leaves no process behind.
         wait "${pids[$name]}"
     done 2>/dev/null
     pids=()
+    [ -z "${IN_OWN_NETWORK:-}" ] || eventually has_no_listener
 }
+
+# A server's children die a moment after it does, and only then are its ports free.
+has_no_listener() { [ -z "$("$@" ss -Hltx)" ]; } # [COMMAND...]
 
 # Processes. Each has a name, and its output goes to $scratch/NAME.
 
@@ -68,6 +72,22 @@ refuses() { # PATTERN PROGRAM ARGUMENT...
 notices() { # send|write|read COMMAND...  The command must move 777 bytes at a time.
     gives 1 'wrong data from' env SABOTAGE="$1" LD_PRELOAD="$BUILD/test/sabotage.so" "${@:2}" &&
         ! has_said it PASSED
+}
+
+# For a suite that uses fixed ports or makes hosts. Its first act: it starts the suite again.
+enter_own_network() {
+    [ -z "${IN_OWN_NETWORK:-}" ] || { ip link set lo up; return; }
+    if unshare -rnm ip link add type veth 2>/dev/null; then
+        rm -rf "$scratch"
+        IN_OWN_NETWORK=yes exec unshare -rnm "$0"
+    fi
+    skip "${0##*/}" 'no network namespace with a veth pair can be made here'
+    finish
+    exit
+}
+
+name_hosts() { # LINE...  They replace /etc/hosts, in that network.
+    printf '%s\n' '127.0.0.1 localhost' "$@" >"$scratch/hosts" && mount --bind "$scratch/hosts" /etc/hosts
 }
 
 # Cases for any adapter

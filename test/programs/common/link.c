@@ -99,6 +99,12 @@ DAT_EVENT expect_event(DAT_EVD_HANDLE evd, DAT_EVENT_NUMBER number)
     return event;
 }
 
+void link_await_close(struct link *link)
+{
+    expect_event(link->connection, DAT_CONNECTION_EVENT_DISCONNECTED);
+    link_free(link);
+}
+
 static _Noreturn void fail_lost(void)
 {
     fail("the connection was lost: the peer failed, or was killed");
@@ -163,6 +169,7 @@ void link_await_event(struct link *link, DAT_EVENT *event)
     if (link->polls) {
         while (!dequeue(link, event))
             vigil_spin(&vigil, link, "a completion");
+        link->empty_polls += vigil.spins + 1;
     } else if (link->cno) {
         while (!dequeue(link, event))
             await_trigger(link);

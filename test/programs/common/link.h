@@ -23,6 +23,7 @@ struct link {
     bool patient; /* the peer is busy: wait for as long as the connection lasts */
     uint64_t posted, completed;
     uint64_t posted_receives, received, received_bytes;
+    uint64_t empty_polls;
 };
 
 /* A request's cookie is its number, from 1. */
@@ -37,6 +38,9 @@ const char *event_name(DAT_EVENT_NUMBER number);
 /* These wait on an EVD of connection events or requests. */
 DAT_EVENT await_event(DAT_EVD_HANDLE evd, bool patient, const char *what);
 DAT_EVENT expect_event(DAT_EVD_HANDLE evd, DAT_EVENT_NUMBER number);
+
+/* For a peer that closes when it has our last message, and may overtake its completion. */
+void link_await_close(struct link *link);
 
 /* Wait, with no call that could move data, until the peer has written `value` there. */
 void link_spin_on(struct link *link, const uint8_t *byte, uint8_t value);

@@ -54,3 +54,11 @@ void pattern_check(const uint8_t *bytes, size_t size, uint64_t seed, const char 
     memcpy(&found, bytes + at, size - at);
     check_word(le64toh(found), at, size, seed, what);
 }
+
+void pattern_check_filled(const uint8_t *bytes, size_t from, size_t to, uint8_t value,
+                          const char *what)
+{
+    for (size_t at = from; at < to; at++)
+        if (bytes[at] != value)
+            fail("wrong data from %s: byte %zu is 0x%02x, not 0x%02x", what, at, bytes[at], value);
+}

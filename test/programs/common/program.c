@@ -4,10 +4,12 @@
 #include <errno.h>
 #include <getopt.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -34,7 +36,18 @@ static void print_line(const char *format, va_list arguments)
 
 void fail(const char *format, ...)
 {
-    PRINT_LINE(format);
+    void (*on_failure)(const char *reason) = program.on_failure;
+    char reason[1024];
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(reason, sizeof reason, format, arguments);
+    va_end(arguments);
+    program.on_failure = NULL; /* it may fail in its turn */
+    if (on_failure)
+        on_failure(reason);
+    else
+        note("%s", reason);
     if (program.last_words)
         puts(program.last_words);
     fflush(stdout);
@@ -98,6 +111,20 @@ uint32_t parse_number(const char *what, const char *text, uint32_t least, uint32
     return value;
 }
 
+uint32_t parse_leading_number(const char *what, const char *text, uint32_t least, uint32_t most)
+{
+    const char *digits = text + strspn(text, " \t+");
+    int length = strspn(digits, "0123456789");
+    const char *rest = digits + length;
+    char number[32];
+
+    if (length == 0 || !*rest || (!rest[1] && strchr("KMGkmg", *rest)))
+        return parse_number(what, digits, least, most);
+    snprintf(number, sizeof number, "%.*s", length, digits);
+    note("%s: '%s' is taken as %s", what, text, number);
+    return parse_number(what, number, least, most);
+}
+
 void *allocate(size_t count, size_t size)
 {
     void *memory = calloc(count, size);
@@ -131,6 +158,23 @@ void pin_to_cpu(unsigned cpu)
     CPU_SET(cpu, &set);
     if (sched_setaffinity(0, sizeof set, &set) != 0)
         fail("cannot run on CPU %u: it is absent, or not allowed to this process", cpu);
+}
+
+pid_t fork_child(void)
+{
+    pid_t parent = getpid();
+
+    fflush(stdout);
+    pid_t child = fork();
+    if (child < 0)
+        fail("cannot fork: %s", strerror(errno));
+    if (child == 0) {
+        program.last_words = NULL;
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        if (getppid() != parent)
+            _exit(EXIT_FAILURE);
+    }
+    return child;
 }
 
 const char *status_name(DAT_RETURN status)

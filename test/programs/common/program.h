@@ -8,6 +8,7 @@
 #include <dat2/udat.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/types.h>
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 #define PRINTF_LIKE __attribute__((format(printf, 1, 2)))
@@ -22,6 +23,7 @@ struct program {
     unsigned timeout_s;     /* the longest wait in which nothing happens */
     unsigned verbosity;     /* 1 traces the steps, 2 every DAT call but those of the data path */
     void (*on_call)(const char *function, double seconds);
+    void (*on_failure)(const char *reason); /* if set, it is told in place of stderr */
 };
 extern struct program program;
 
@@ -37,10 +39,14 @@ void flush_output(void);
 
 /* A whole number, which may end in K, M or G (powers of 1024). */
 uint32_t parse_number(const char *what, const char *text, uint32_t least, uint32_t most);
+/* The same for what upstream's programs read with atoi: text after the number gets a note. */
+uint32_t parse_leading_number(const char *what, const char *text, uint32_t least, uint32_t most);
 void *allocate(size_t count, size_t size);
 double seconds_now(void);
 void sleep_ms(unsigned milliseconds);
 void pin_to_cpu(unsigned cpu);
+/* As fork, but the child does not outlive its parent. */
+pid_t fork_child(void);
 
 /* Valid until this thread's next call. */
 const char *status_name(DAT_RETURN status);

@@ -3,36 +3,16 @@
 #include <arpa/inet.h>
 #include <errno.h>
 #include <netdb.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { PROTOCOL_VERSION = 1, RETRY_MS = 50, PORTS_TO_TRY = 4096 };
+enum { RETRY_MS = 50, PORTS_TO_TRY = 4096 };
 /* The inboxes are followed by one outbox. Each starts with a word that gives the length. */
 enum { INBOXES = 4, MAILBOX_BYTES = 4 + MAX_CONTROL_BYTES };
-/* The private data of a reject. */
-enum refusal { REFUSAL_BUSY = 'b', REFUSAL_STRANGER = 's' };
-
-/* The private data of a connect. */
-struct greeting {
-    char program[32];
-    char purpose[8];
-};
-
-static struct greeting greeting_for(const char *purpose)
-{
-    struct greeting greeting = {0};
-
-    snprintf(greeting.program, sizeof greeting.program, "dapl-ng %s %d", program.name,
-             PROTOCOL_VERSION);
-    snprintf(greeting.purpose, sizeof greeting.purpose, "%s", purpose);
-    return greeting;
-}
 
 const char *session_server_name(const struct session *session)
 {
@@ -131,51 +111,87 @@ DAT_RMR_TRIPLET session_share(struct session *session, const struct region *regi
     return (DAT_RMR_TRIPLET){(uint64_t)theirs[0] << 32 | theirs[1], 0, theirs[2]};
 }
 
-/* Connections */
+/* Opening and closing */
 
-static void refuse(DAT_CR_HANDLE request, enum refusal refusal)
+void session_open(struct session *session, const struct venue *venue, bool is_server)
 {
-    char reason = refusal;
+    static const struct link_shape control = {.requests = 1, .receives = INBOXES, .segments = 1};
+    struct adapter *adapter = &session->adapter;
 
-    /* The caller may have gone already, which is no failure of ours. */
-    dat_cr_reject(request, sizeof reason, &reason);
-}
-
-static DAT_CR_HANDLE await_request(struct session *session, const char *purpose, bool patient)
-{
-    struct greeting wanted = greeting_for(purpose);
-
-    for (;;) {
-        DAT_EVENT event = await_event(session->requests, patient, "the client to connect");
-        DAT_CR_HANDLE request = event.event_data.cr_arrival_event_data.cr_handle;
-        DAT_CR_PARAM caller;
-
-        MUST(dat_cr_query, request, DAT_CR_FIELD_ALL, &caller);
-        if (caller.private_data_size < (DAT_COUNT)sizeof wanted ||
-            memcmp(caller.private_data, wanted.program, sizeof wanted.program) != 0) {
-            note("refused a caller that is another program, or another version");
-            refuse(request, REFUSAL_STRANGER);
-        } else if (memcmp(caller.private_data, &wanted, sizeof wanted) != 0) {
-            refuse(request, REFUSAL_BUSY);
-        } else {
-            return request;
-        }
+    *session = (struct session){.venue = venue, .is_server = is_server, .opened = seconds_now()};
+    if (!program.side)
+        program.side = is_server ? "server" : "client";
+    /* Before the IA opens, so that the provider's threads are pinned too. */
+    if (venue->cpu_count > 0)
+        pin_to_cpu(venue->cpus[venue->both && is_server]);
+    adapter_open(adapter, venue->ia_name);
+    region_create(&session->mailboxes, adapter, (INBOXES + 1) * MAILBOX_BYTES);
+    link_create(&session->control, adapter, &control);
+    session->server.port = venue->port;
+    if (is_server) {
+        set_server_address(session, adapter->attr.ia_address_ptr);
+        session->requests =
+            adapter_evd(adapter, MIN(MAX_BURST, adapter->attr.max_evd_qlen), DAT_EVD_CR_FLAG);
     }
 }
 
-static void stop_listening(struct session *session)
+void session_close(struct session *session)
 {
-    DAT_EVENT event;
+    if (session->is_server) {
+        session_stop_listening(session);
+        MUST(dat_evd_free, session->requests);
+    }
+    link_free(&session->control);
+    region_free(&session->mailboxes);
+    adapter_close(&session->adapter);
+    trace("closed");
+}
 
-    MUST(dat_psp_free, session->psp);
-    while (dat_evd_dequeue(session->requests, &event) == DAT_SUCCESS)
-        refuse(event.event_data.cr_arrival_event_data.cr_handle, REFUSAL_BUSY);
+void session_finish(struct session *session)
+{
+    int status;
+
+    if (session->is_server) {
+        session_receive(session, NULL, 0);
+        /* Not waited for: the disconnect that answers it may overtake its acknowledgement. */
+        post_mail(session, NULL, 0);
+    } else {
+        session_barrier(session);
+        MUST(dat_ep_disconnect, session->control.ep, DAT_CLOSE_GRACEFUL_FLAG);
+    }
+    expect_event(session->control.connection, DAT_CONNECTION_EVENT_DISCONNECTED);
+    session_close(session);
+    if (!session->venue->both)
+        return;
+    if (session->is_server)
+        exit(EXIT_SUCCESS);
+    if (waitpid(session->forked_server, &status, 0) < 0 || status != 0)
+        fail("the server failed");
+}
+
+/* Meeting: the server */
+
+DAT_RETURN session_try_to_listen(struct session *session, uint32_t port)
+{
+    DAT_RETURN status = service_point_create(&session->adapter, port, DAT_HANDLE_NULL,
+                                             session->requests, &session->psps[session->psp_count]);
+
+    session->psp_count += status == DAT_SUCCESS;
+    return status;
+}
+
+void session_listen(struct session *session)
+{
+    DAT_RETURN status = session_try_to_listen(session, session->venue->port);
+
+    if (status != DAT_SUCCESS)
+        fail("cannot listen on port %u: %s", session->venue->port, status_name(status));
 }
 
 /* Returns the port. */
-static uint32_t listen_above(struct session *session, uint32_t port, DAT_EP_HANDLE reserved,
-                             DAT_HANDLE *point)
+static uint32_t listen_above(struct session *session, DAT_EP_HANDLE reserved, DAT_HANDLE *point)
 {
+    uint32_t port = session->server.port;
     DAT_RETURN status;
     unsigned tries = 0;
 
@@ -188,110 +204,49 @@ static uint32_t listen_above(struct session *session, uint32_t port, DAT_EP_HAND
     return port;
 }
 
-static void dial(struct session *session, DAT_EP_HANDLE ep, DAT_CONN_QUAL port, const char *purpose)
+uint32_t session_listen_above(struct session *session)
 {
-    struct greeting greeting = greeting_for(purpose);
-
-    /* The provider's timer is the shorter, since its event says more than ours. */
-    MUST(dat_ep_connect, ep, &session->server.any, port, program.timeout_s * 1000000 - 100000,
-         sizeof greeting, &greeting, session->venue->qos, DAT_CONNECT_DEFAULT_FLAG);
+    return session->server.port =
+               listen_above(session, DAT_HANDLE_NULL, &session->psps[session->psp_count++]);
 }
 
-void session_begin_connection(struct session *session, DAT_EP_HANDLE ep)
+void session_stop_listening(struct session *session)
 {
-    if (session->is_server) {
-        DAT_CR_HANDLE request = await_request(session, "data", false);
+    while (session->psp_count > 0)
+        MUST(dat_psp_free, session->psps[--session->psp_count]);
+    callers_refuse_all(session->requests);
+}
 
-        MUST(dat_cr_accept, request, ep, 0, NULL);
-    } else {
-        dial(session, ep, session->server.port, "data");
+struct caller session_await(struct session *session, enum purpose purpose)
+{
+    for (;;) {
+        struct caller caller = caller_await(session->requests, false);
+
+        if (caller.purpose == purpose)
+            return caller;
+        caller_refuse(&caller);
     }
-}
-
-void session_connect(struct session *session, struct link *link)
-{
-    session_begin_connection(session, link->ep);
-    expect_event(link->connection, DAT_CONNECTION_EVENT_ESTABLISHED);
-}
-
-void session_connect_reserved(struct session *session, struct link *link)
-{
-    DAT_RSP_HANDLE rsp;
-    uint32_t port;
-
-    if (session->is_server) {
-        port = listen_above(session, session->server.port, link->ep, &rsp);
-        session_send(session, &port, sizeof port);
-        session_begin_connection(session, DAT_HANDLE_NULL);
-        expect_event(link->connection, DAT_CONNECTION_EVENT_ESTABLISHED);
-        MUST(dat_rsp_free, rsp);
-    } else {
-        session_receive(session, &port, sizeof port);
-        dial(session, link->ep, port, "data");
-        expect_event(link->connection, DAT_CONNECTION_EVENT_ESTABLISHED);
-    }
-}
-
-void session_disconnect(struct session *session, struct link *link)
-{
-    if (!session->is_server)
-        MUST(dat_ep_disconnect, link->ep, DAT_CLOSE_GRACEFUL_FLAG);
-    expect_event(link->connection, DAT_CONNECTION_EVENT_DISCONNECTED);
-    link_free(link);
-}
-
-/* Meeting */
-
-static void listen_at_venue(struct session *session, int announcement)
-{
-    const struct venue *venue = session->venue;
-    struct service_address *server = &session->server;
-    DAT_IA_HANDLE ia = session->adapter.ia;
-
-    set_server_address(session, session->adapter.attr.ia_address_ptr);
-    session->requests = adapter_evd(
-        &session->adapter, MIN(MAX_BURST, session->adapter.attr.max_evd_qlen), DAT_EVD_CR_FLAG);
-    if (venue->both) {
-        MUST(dat_psp_create_any, ia, &server->port, session->requests, DAT_PSP_CONSUMER_FLAG,
-             &session->psp);
-        if (write(announcement, server, sizeof *server) != sizeof *server)
-            fail("cannot reach the client: %s", strerror(errno));
-        close(announcement);
-        return;
-    }
-    server->port = venue->port;
-    DAT_RETURN status =
-        dat_psp_create(ia, server->port, session->requests, DAT_PSP_CONSUMER_FLAG, &session->psp);
-    if (status != DAT_SUCCESS)
-        fail("cannot listen on port %u: %s", venue->port, status_name(status));
-    if (venue->on_listening)
-        venue->on_listening(venue, session_server_name(session));
 }
 
 /* Data connections get a port of their own, so that the advertised one is free for others. */
-static void meet_client(struct session *session)
+void session_accept(struct session *session, const struct caller *caller)
 {
-    const struct venue *venue = session->venue;
-    DAT_CR_HANDLE request = await_request(session, "control", true);
-
-    stop_listening(session);
-    if (venue->on_port_free)
-        venue->on_port_free();
-    sleep_ms(venue->accept_delay_s * 1000);
+    sleep_ms(session->venue->accept_delay_s * 1000);
     post_inboxes(session);
-    MUST(dat_cr_accept, request, session->control.ep, 0, NULL);
+    MUST(dat_cr_accept, caller->request, session->control.ep, 0, NULL);
     expect_event(session->control.connection, DAT_CONNECTION_EVENT_ESTABLISHED);
 
-    uint32_t port = listen_above(session, session->server.port, DAT_HANDLE_NULL, &session->psp);
-    session->server.port = port;
+    uint32_t port = session->psp_count ? session->server.port : session_listen_above(session);
     session_receive(session, NULL, 0);
     session_send(session, &port, sizeof port);
     session->control.patient = true;
+    trace("connected; data goes to port %u", port);
 }
 
-static void resolve_server(struct session *session)
+/* Meeting: the client */
+
+void session_resolve(struct session *session, const char *host)
 {
-    const char *host = session->venue->host;
     struct addrinfo hints = {.ai_socktype = SOCK_STREAM}, *all;
     int error = getaddrinfo(host, NULL, &hints, &all);
 
@@ -301,119 +256,137 @@ static void resolve_server(struct session *session)
     while (choice->ai_family != session->adapter.attr.ia_address_ptr->sa_family && choice->ai_next)
         choice = choice->ai_next;
     set_server_address(session, choice->ai_addr);
-    session->server.port = session->venue->port;
     freeaddrinfo(all);
 }
 
-static bool worth_retrying(const DAT_EVENT *answer)
+struct answer session_dial(struct session *session, uint32_t port, enum purpose purpose)
 {
-    const DAT_CONNECTION_EVENT_DATA *data = &answer->event_data.connect_event_data;
+    dial(session->control.ep, &session->server.any, port, session->venue->qos, purpose);
+    struct answer answer = answer_await(session->control.connection);
 
-    if (answer->event_number != DAT_CONNECTION_EVENT_PEER_REJECTED)
-        return true;
-    return data->private_data_size > 0 && *(const char *)data->private_data == REFUSAL_BUSY;
+    if (answer.kind == ANSWER_STRANGER)
+        fail("the server at %s port %u is another program, or another version",
+             session_server_name(session), port);
+    if (answer.kind != ANSWER_ACCEPTED)
+        MUST(dat_ep_reset, session->control.ep);
+    return answer;
 }
 
-static void meet_server(struct session *session)
+void session_wait_to_retry(struct session *session, const struct answer *answer)
 {
-    double deadline = seconds_now() + program.timeout_s;
     uint32_t port = session->server.port;
 
-    for (unsigned attempt = 0;; attempt++) {
-        dial(session, session->control.ep, port, "control");
-        DAT_EVENT answer = await_event(session->control.connection, false, "the server's answer");
-        const char *outcome = event_name(answer.event_number);
+    if (seconds_now() - session->opened >= program.timeout_s - 0.1 || session->forked_server)
+        fail("no server answered at %s port %u (%s)", session_server_name(session), port,
+             answer->outcome);
+    if (session->retries++ == 0 && !program.on_failure)
+        note("waiting up to %u s for a server at %s port %u (%s)", program.timeout_s,
+             session_server_name(session), port, answer->outcome);
+    sleep_ms(RETRY_MS);
+}
 
-        if (answer.event_number == DAT_CONNECTION_EVENT_ESTABLISHED)
-            break;
-        if (!worth_retrying(&answer))
-            fail("the server at %s port %u is another program, or another version",
-                 session_server_name(session), port);
-        if (seconds_now() >= deadline || session->forked_server)
-            fail("no server answered at %s port %u (%s)", session_server_name(session), port,
-                 outcome);
-        if (attempt == 0)
-            note("waiting up to %u s for a server at %s port %u (%s)", program.timeout_s,
-                 session_server_name(session), port, outcome);
-        MUST(dat_ep_reset, session->control.ep);
-        sleep_ms(RETRY_MS);
-    }
+void session_join(struct session *session)
+{
+    uint32_t port;
+
     /* Only now, since a refusal would have flushed them; so the client has to speak first. */
     post_inboxes(session);
     session_send(session, NULL, 0);
     session_receive(session, &port, sizeof port);
     session->server.port = port;
+    trace("connected; data goes to port %u", port);
 }
 
-/* Returns, in the server, where to announce its address. The client waits for that. */
-static int fork_server(struct session *session)
+void session_call(struct session *session, uint32_t port)
 {
-    pid_t client = getpid();
+    struct answer answer;
+
+    while ((answer = session_dial(session, port, PURPOSE_CONTROL)).kind != ANSWER_ACCEPTED)
+        session_wait_to_retry(session, &answer);
+    session_join(session);
+}
+
+/* Meeting: both on this host */
+
+static void serve_parent(struct session *session, int announcement)
+{
+    struct service_address *server = &session->server;
+
+    MUST(dat_psp_create_any, session->adapter.ia, &server->port, session->requests,
+         DAT_PSP_CONSUMER_FLAG, &session->psps[session->psp_count++]);
+    if (write(announcement, server, sizeof *server) != sizeof *server)
+        fail("cannot reach the client: %s", strerror(errno));
+    struct caller caller = session_await(session, PURPOSE_CONTROL);
+    session_accept(session, &caller);
+}
+
+void session_start_both(struct session *session, const struct venue *venue)
+{
+    struct service_address server;
     int ends[2];
 
-    fflush(stdout);
-    if (pipe(ends) != 0 || (session->forked_server = fork()) < 0)
+    if (pipe(ends) != 0)
         fail("cannot start the server: %s", strerror(errno));
-    session->is_server = session->forked_server == 0;
-    close(ends[!session->is_server]);
-    if (session->is_server) {
-        program.last_words = NULL;
-        prctl(PR_SET_PDEATHSIG, SIGKILL);
-        if (getppid() != client)
-            _exit(EXIT_FAILURE);
-        return ends[1];
-    }
-    if (read(ends[0], &session->server, sizeof session->server) != sizeof session->server)
+    pid_t child = fork_child();
+    bool is_server = child == 0;
+
+    close(ends[!is_server]);
+    if (!is_server && read(ends[0], &server, sizeof server) != sizeof server)
         fail("the server did not start");
-    close(ends[0]);
-    return -1;
+    session_open(session, venue, is_server);
+    if (is_server) {
+        serve_parent(session, ends[1]);
+    } else {
+        session->forked_server = child;
+        session->server = server;
+        session_call(session, server.port);
+    }
+    close(ends[is_server]);
 }
 
-void session_start(struct session *session, const struct venue *venue)
-{
-    static const struct link_shape control = {.requests = 1, .receives = INBOXES, .segments = 1};
+/* Data connections */
 
-    *session = (struct session){.venue = venue, .is_server = !venue->host};
-    int announcement = venue->both ? fork_server(session) : -1;
-    program.side = session->is_server ? "server" : "client";
-    /* Before the IA opens, so that the provider's threads are pinned too. */
-    if (venue->cpu_count > 0)
-        pin_to_cpu(venue->cpus[venue->both && session->is_server]);
-    adapter_open(&session->adapter, venue->ia_name);
-    region_create(&session->mailboxes, &session->adapter, (INBOXES + 1) * MAILBOX_BYTES);
-    link_create(&session->control, &session->adapter, &control);
+void session_begin_connection(struct session *session, DAT_EP_HANDLE ep)
+{
     if (session->is_server) {
-        listen_at_venue(session, announcement);
-        meet_client(session);
+        struct caller caller = session_await(session, PURPOSE_DATA);
+
+        MUST(dat_cr_accept, caller.request, ep, 0, NULL);
     } else {
-        if (!venue->both)
-            resolve_server(session);
-        meet_server(session);
+        dial(ep, &session->server.any, session->server.port, session->venue->qos, PURPOSE_DATA);
     }
-    trace("connected; data goes to port %u", (unsigned)session->server.port);
 }
 
-void session_finish(struct session *session)
+void session_connect(struct session *session, struct link *link)
 {
-    int status;
+    double began = seconds_now();
+
+    session_begin_connection(session, link->ep);
+    expect_event(link->connection, DAT_CONNECTION_EVENT_ESTABLISHED);
+    session->connect_seconds = seconds_now() - began;
+}
+
+void session_connect_reserved(struct session *session, struct link *link)
+{
+    DAT_RSP_HANDLE rsp;
+    uint32_t port;
 
     if (session->is_server) {
-        session_receive(session, NULL, 0);
-        stop_listening(session);
-        MUST(dat_evd_free, session->requests);
-        /* Not waited for: the disconnect that answers it may overtake its acknowledgement. */
-        post_mail(session, NULL, 0);
+        port = listen_above(session, link->ep, &rsp);
+        session_send(session, &port, sizeof port);
+        session_begin_connection(session, DAT_HANDLE_NULL);
+        expect_event(link->connection, DAT_CONNECTION_EVENT_ESTABLISHED);
+        MUST(dat_rsp_free, rsp);
     } else {
-        session_barrier(session);
+        session_receive(session, &port, sizeof port);
+        dial(link->ep, &session->server.any, port, session->venue->qos, PURPOSE_DATA);
+        expect_event(link->connection, DAT_CONNECTION_EVENT_ESTABLISHED);
     }
-    session_disconnect(session, &session->control);
-    region_free(&session->mailboxes);
-    adapter_close(&session->adapter);
-    trace("closed");
-    if (!session->venue->both)
-        return;
-    if (session->is_server)
-        exit(EXIT_SUCCESS);
-    if (waitpid(session->forked_server, &status, 0) < 0 || status != 0)
-        fail("the server failed");
+}
+
+void session_disconnect(struct session *session, struct link *link)
+{
+    if (!session->is_server)
+        MUST(dat_ep_disconnect, link->ep, DAT_CLOSE_GRACEFUL_FLAG);
+    link_await_close(link);
 }

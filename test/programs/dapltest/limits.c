@@ -27,6 +27,7 @@ struct trial {
 
 struct limit {
     const char *name, *noun;
+    const char *upstream_label;
     DAT_RETURN (*create)(struct trial *trial, DAT_HANDLE *object);
     DAT_RETURN (*destroy)(DAT_HANDLE object);
 };
@@ -130,16 +131,16 @@ static DAT_RETURN post_receive(struct trial *trial, DAT_HANDLE *nothing)
 }
 
 static const struct limit limits[] = {
-    {"limit_ia", "IAs", open_ia, close_ia},
-    {"limit_pz", "PZs", create_pz, dat_pz_free},
-    {"limit_cno", "CNOs", create_cno, dat_cno_free},
-    {"limit_evd", "EVDs", create_evd, dat_evd_free},
-    {"limit_ep", "EPs", create_ep, dat_ep_free},
-    {"limit_rsp", "RSPs", create_rsp, free_rsp},
-    {"limit_psp", "PSPs", create_psp, dat_psp_free},
-    {"limit_lmr", "LMRs", create_lmr, dat_lmr_free},
-    {"limit_rpost", "receives", post_receive, NULL},
-    {"limit_size_lmr", "bytes in one LMR", NULL, NULL},
+    {"limit_ia", "IAs", "IAs opened", open_ia, close_ia},
+    {"limit_pz", "PZs", "PZs created", create_pz, dat_pz_free},
+    {"limit_cno", "CNOs", "CNOs created", create_cno, dat_cno_free},
+    {"limit_evd", "EVDs", "EVDs created", create_evd, dat_evd_free},
+    {"limit_ep", "EPs", "EPs created", create_ep, dat_ep_free},
+    {"limit_rsp", "RSPs", "RSPs created", create_rsp, free_rsp},
+    {"limit_psp", "PSPs", "PSPs created", create_psp, dat_psp_free},
+    {"limit_lmr", "LMRs", "LMRs created", create_lmr, dat_lmr_free},
+    {"limit_rpost", "receives", "recv buffers posted per EP", post_receive, NULL},
+    {"limit_size_lmr", "bytes in one LMR", NULL, NULL, NULL},
 };
 
 uint32_t limit_named(const char *name)
@@ -158,10 +159,16 @@ static size_t free_memory(void)
 /* A provider may have no limit but memory, and the test must not bring the host down. */
 static const char MEMORY_GUARD[] = "stopped at half of the free memory";
 
+static const char STOPPED_BY_M[] = "stopped by -m";
+
 static void print_outcome(const struct limit *limit, size_t count, const char *why)
 {
     printf("%-15s %11zu %-17s %s\n", limit->name, count, limit->noun, why);
-    if (count == 0)
+    if (limit->upstream_label)
+        printf("LimitTest: %s: %zu\n", limit->upstream_label, count);
+    else
+        printf("LimitTest: LMR of %#zx bytes OK - stopping now.\n", count);
+    if (count == 0 && why != STOPPED_BY_M)
         fail("%s: the provider refused the very first", limit->name);
 }
 
@@ -171,7 +178,7 @@ static void exhaust(const struct limit *limit, const struct options *options,
     struct trial trial = {.options = options, .set = sets, .next_port = options->venue.port};
     size_t count = 0, room = 0, reserve = free_memory() / 2;
     DAT_HANDLE *objects = NULL;
-    const char *why = "stopped by -m";
+    const char *why = STOPPED_BY_M;
 
     for (; count < options->most_objects; count++) {
         if (count == room) {
@@ -207,7 +214,7 @@ static void probe_lmr_size(const struct limit *limit, const struct options *opti
                            const struct object_set *set)
 {
     size_t largest = 0, budget = free_memory() / 2;
-    const char *why = "stopped by -m";
+    const char *why = STOPPED_BY_M;
 
     for (uint32_t attempt = 0; attempt < options->most_objects; attempt++) {
         size_t size = MAX(BUFFER_BYTES, 2 * largest);
@@ -269,7 +276,7 @@ void limits_run(const struct options *options)
     struct object_set *sets = allocate(options->width, sizeof *sets);
 
     for (unsigned i = 0; i < COUNT_OF(limits); i++) {
-        if (options->limits && !(options->limits & 1U << i))
+        if (options->chosen && !(options->chosen & 1U << i))
             continue;
         for (unsigned set = 0; set < options->width; set++)
             create_set(&sets[set], options);

@@ -1,7 +1,5 @@
-/* The command line. What -m, -w and the operands mean depends on -T, so they are read last. */
+/* What the command line means. For -m, -w and the operands, that depends on -T. */
 #include <ctype.h>
-#include <errno.h>
-#include <getopt.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,20 +7,25 @@
 #include <sys/param.h>
 
 #include "test/programs/dapltest/dapltest.h"
+#include "test/programs/dapltest/words.h"
 
 static const char usage[] =
     "Usage: dapltest [-T S]                          serve until told to quit\n"
     "       dapltest -T Q -s HOST                    tell it to\n"
     "       dapltest -T latency|bandwidth|rate WHERE [SR|RW|RR [SIZE [SEGMENTS]]]\n"
     "       dapltest -T connect WHERE                connections a second\n"
+    "       dapltest -T eager WHERE [-p COUNT]       an MPI's small messages, by RDMA write\n"
+    "       dapltest -T exchange WHERE [--compute US]    compute (5000), then swap a message\n"
+    "       dapltest -T fabric -s HOSTS|--hostfile FILE    check every pair of servers\n"
     "       dapltest -T P WHERE RW|RR [SIZE [SEGMENTS]]\n"
     "       dapltest -T T WHERE {client|server SR|RW|RR [SIZE [SEGMENTS]] [-f]}...\n"
     "       dapltest -T L [-m MOST] [-w SETS] [limit_KIND...]\n"
+    "       dapltest -T F -f hwconn|endpoint|pz|mem|connmgt|queryinfo [caseN...]\n"
     "WHERE is -s HOST, or --both to run the server here too.\n"
     "SR is send and receive, RW an RDMA write, RR an RDMA read. Numbers may end in K, M or G.\n"
     "\n"
     "  -D NAME        the adapter (" DEFAULT_IA_NAME "); datinfo lists them\n"
-    "  -n PORT        the server's connection qualifier (45278)\n"
+    "  -n PORT        the server's connection qualifier (45278, and 62000 as upstream's)\n"
     "  -R QOS         BE (the default), HT, LL, EC or PM\n"
     "  -f FILE        take more arguments from FILE\n"
     "  -d             trace the steps; twice, the DAT calls too\n"
@@ -37,29 +40,24 @@ static const char usage[] =
     "  -p COUNT       operations or connections in flight\n"
     "  -m p|b         poll for completions (the default, but for -T P), or block\n"
     "  --target WHAT  the target of RDMA is idle, will spin on its memory, or will poll\n"
+    "The fabric (HOSTS is like a,b,node[01-16]; -i, -m and --size apply too):\n"
+    "  --json=FILE, --csv=FILE, --svg FILE   write the results, or a heat map, there too\n"
+    "  --slow FACTOR  a link is slow if it is this many times worse than the median (2)\n"
+    "  --min-bandwidth MB/S, --max-latency US   or if it is worse than these\n"
     "Transactions:\n"
     "  -t THREADS, -w ENDPOINTS for each, -P poll, -Q wait on a CNO, -r connect through RSPs\n"
     "Limits: limit_ia, _pz, _cno, _evd, _ep, _rsp, _psp, _lmr, _rpost, _size_lmr\n";
 
-/* Codes for the long options, as letters that no short option uses. */
-enum {
-    OPTION_BOTH = 'B',
-    OPTION_CPU = 'C',
-    OPTION_CSV = 'c',
-    OPTION_JSON = 'j',
-    OPTION_SIZE = 'S',
-    OPTION_TARGET = 'g',
-    OPTION_TIMEOUT = 'o',
-    OPTION_VERSION = 'v',
-    OPTION_WARMUP = 'W',
-};
-
 #define FOR_ALL 'T', 'D', 'n', 'R', 'd', OPTION_TIMEOUT
 #define FOR_CLIENTS FOR_ALL, 's', 'i', OPTION_BOTH, OPTION_CPU, OPTION_JSON, OPTION_CSV
 #define FOR_TRANSACTIONS 't', 'w', 'V', 'P', 'Q', 'r'
-#define FOR_TRANSFERS FOR_CLIENTS, 'm', 'V', OPTION_SIZE, OPTION_WARMUP, OPTION_TARGET
+#define FOR_PATTERNS FOR_CLIENTS, 'V', OPTION_SIZE, OPTION_WARMUP
+#define FOR_TRANSFERS FOR_PATTERNS, 'm', OPTION_TARGET
+#define FOR_FABRIC                                                                                 \
+    's', 'i', 'm', OPTION_SIZE, OPTION_JSON, OPTION_CSV, OPTION_SVG, OPTION_HOSTFILE, OPTION_SLOW, \
+        OPTION_MIN_BANDWIDTH, OPTION_MAX_LATENCY
 
-enum { DEFAULT_PORT = 45278, MAX_WORDS = 1024, MAX_SCRIPT_BYTES = 1 << 16, OPERAND = 1 };
+enum { FABRIC_TIMEOUT_S = 10, DEFAULT_COMPUTE_US = 5000, MOST_COMPUTE_US = 1000000 };
 
 static const struct test_kind {
     const char *letter, *name;
@@ -75,27 +73,11 @@ static const struct test_kind {
     [TEST_BANDWIDTH] = {NULL, "bandwidth", 0, 32, 1 << 20, {FOR_TRANSFERS, 'p'}},
     [TEST_RATE] = {NULL, "rate", 0, 64, 8, {FOR_TRANSFERS, 'p'}},
     [TEST_CONNECT] = {NULL, "connect", 256, 1, 0, {FOR_CLIENTS, 'p', OPTION_WARMUP}},
-};
-
-/* The command line, sorted but not yet understood. */
-struct words {
-    const char *given[128]; /* by option: its value, or "" for a flag */
-    const char *operands[MAX_WORDS + 1];
-    unsigned operand_count, debug;
-};
-
-static const struct option long_options[] = {
-    {"both", no_argument, NULL, OPTION_BOTH},
-    {"cpu", required_argument, NULL, OPTION_CPU},
-    {"csv", no_argument, NULL, OPTION_CSV},
-    {"help", no_argument, NULL, 'h'},
-    {"json", no_argument, NULL, OPTION_JSON},
-    {"size", required_argument, NULL, OPTION_SIZE},
-    {"target", required_argument, NULL, OPTION_TARGET},
-    {"timeout", required_argument, NULL, OPTION_TIMEOUT},
-    {"version", no_argument, NULL, OPTION_VERSION},
-    {"warmup", required_argument, NULL, OPTION_WARMUP},
-    {0},
+    [TEST_FUNCTIONS] = {"F", "function", 0, 1, 0, {FOR_ALL, 'f', 's', 'i', 't', 'v'}},
+    [TEST_EAGER] = {NULL, "eager", 0, 1, 52, {FOR_PATTERNS, 'p'}},
+    [TEST_EXCHANGE] = {NULL, "exchange", 200, 1, 8, {FOR_PATTERNS, 'm', OPTION_COMPUTE}},
+    [TEST_FABRIC] = {NULL, "fabric", 16, 16, 1 << 20, {FOR_ALL, FOR_FABRIC}},
+    [TEST_PAIR] = {NULL, "pair", 0, 1, 0, {0}},
 };
 
 const char *test_name(enum test test)
@@ -103,97 +85,35 @@ const char *test_name(enum test test)
     return kinds[test].name;
 }
 
-static void sort_words(struct words *words, int argc, char **argv, bool in_script);
-
-/* Words are separated by white space, and '#' comments out the rest of its line. */
-static void read_script(struct words *words, const char *path)
-{
-    static char text[MAX_SCRIPT_BYTES + 1];
-    static char *script[MAX_WORDS + 2] = {"dapltest"};
-    FILE *file = fopen(path, "r");
-    size_t length = file ? fread(text, 1, sizeof text, file) : 0;
-    int count = 1;
-
-    if (!file || ferror(file))
-        usage_error("cannot read %s: %s", path, strerror(errno));
-    fclose(file);
-    if (length > MAX_SCRIPT_BYTES || memchr(text, '\0', length))
-        usage_error("%s is not a short text file", path);
-    for (char *comment; (comment = strchr(text, '#'));)
-        memset(comment, ' ', strcspn(comment, "\n"));
-    for (char *word = strtok(text, " \t\r\n"); word; word = strtok(NULL, " \t\r\n")) {
-        if (count > MAX_WORDS)
-            usage_error("%s has more than %d words", path, MAX_WORDS);
-        script[count++] = word;
-    }
-    sort_words(words, count, script, true);
-}
-
-static void add_operand(struct words *words, const char *operand)
-{
-    if (words->operand_count == MAX_WORDS)
-        usage_error("too many arguments");
-    words->operands[words->operand_count++] = operand;
-}
-
-static void sort_words(struct words *words, int argc, char **argv, bool in_script)
-{
-    int option;
-
-    optind = 0;
-    while ((option = getopt_long(argc, argv, "-:T:D:n:R:s:i:t:w:m:p:dVPQrfh", long_options,
-                                 NULL)) != -1) {
-        if (option == '?' || option == ':')
-            bad_option(option, argv);
-        if (option == OPERAND) {
-            add_operand(words, optarg);
-        } else if (option != 'f') {
-            words->given[option] = optarg ? optarg : "";
-            words->debug += option == 'd';
-        } else if (words->operand_count > 0) {
-            add_operand(words, "-f");
-        } else if (in_script || optind == argc) {
-            usage_error(in_script ? "only one script can be named" : "-f needs a file");
-        } else {
-            int path = optind;
-
-            read_script(words, argv[path]);
-            sort_words(words, argc - path, argv + path, true);
-            return;
-        }
-    }
-    for (; optind < argc; optind++)
-        add_operand(words, argv[optind]);
-}
-
+/* As in upstream's dapltest, a word need only start with one of the names. */
 static int choose(const char *word, const char *const *names, int count, const char *complaint)
 {
     for (int index = 0; index < count; index++)
-        if (strcmp(word, names[index]) == 0)
+        if (strncmp(word, names[index], strlen(names[index])) == 0)
             return index;
     usage_error("%s, not '%s'", complaint, word);
 }
 
 static enum test choose_test(const char *word)
 {
-    for (enum test test = 0; test < TEST_KINDS; test++)
+    for (enum test test = 0; test < TEST_PAIR; test++)
         if (strcmp(word, kinds[test].name) == 0 ||
-            (kinds[test].letter && strcmp(word, kinds[test].letter) == 0))
+            (kinds[test].letter && *word == *kinds[test].letter))
             return test;
-    usage_error("-T takes S, Q, T, P, L, latency, bandwidth, rate or connect, not '%s'", word);
+    usage_error("-T takes S, Q, T, P, L, F, latency, bandwidth, rate, connect, eager, exchange or "
+                "fabric, not '%s'",
+                word);
 }
 
 static void refuse_foreign_options(const struct words *words, const struct test_kind *kind)
 {
     for (int code = 1; code < (int)COUNT_OF(words->given); code++) {
-        const struct option *option = long_options;
+        const char *name = long_option_name(code);
 
         if (!words->given[code] || strchr(kind->options, code))
             continue;
-        while (option->name && option->val != code)
-            option++;
-        if (option->name)
-            usage_error("--%s does not go with the %s test", option->name, kind->name);
+        if (name)
+            usage_error("--%s does not go with the %s test", name, kind->name);
         usage_error("-%c does not go with the %s test", code, kind->name);
     }
 }
@@ -203,7 +123,7 @@ static uint32_t number_or(const struct words *words, char code, uint32_t least, 
 {
     const char *text = words->given[(int)code];
 
-    return text ? parse_number((char[]){'-', code, '\0'}, text, least, most) : otherwise;
+    return text ? parse_leading_number((char[]){'-', code, '\0'}, text, least, most) : otherwise;
 }
 
 /* Cuts the next item from a list, into `item`. Returns the rest, or NULL after the last. */
@@ -264,15 +184,18 @@ static void parse_venue(struct venue *venue, const struct words *words, enum tes
     venue->ia_name = given['D'] ? given['D'] : DEFAULT_IA_NAME;
     venue->host = given['s'];
     venue->both = given[OPTION_BOTH];
-    venue->port = number_or(words, 'n', 1, UINT16_MAX, DEFAULT_PORT);
-    if (given['R'])
-        venue->qos =
-            qos[choose(given['R'], qos_names, COUNT_OF(qos), "-R takes BE, HT, LL, EC or PM")];
+    venue->port = number_or(words, 'n', 1, UINT32_MAX, DEFAULT_PORT);
+    venue->port_given = given['n'];
+    for (unsigned i = 0; given['R'] && i < COUNT_OF(qos); i++)
+        if (strcmp(given['R'], qos_names[i]) == 0)
+            venue->qos = qos[i];
+    if (given['R'] && venue->qos == DAT_QOS_BEST_EFFORT && strcmp(given['R'], "BE") != 0)
+        note("-R takes BE, HT, LL, EC or PM: '%s' is taken as BE", given['R']);
     if (given[OPTION_CPU])
         parse_cpus(venue, given[OPTION_CPU]);
     if (test == TEST_QUIT && !venue->host)
         usage_error("name the server with -s");
-    if (test >= TEST_TRANSACTION && venue->both == (venue->host != NULL))
+    if (strchr(kinds[test].options, OPTION_BOTH) && venue->both == (venue->host != NULL))
         usage_error("give either -s HOST or --both");
 }
 
@@ -286,9 +209,13 @@ static const char *const *parse_op(struct op *op, const char *const *word, uint3
 {
     op->transfer = choose(*word ? *word++ : "", transfer_names, TRANSFER_KINDS,
                           "an operation is SR, RW or RR");
-    op->segment_size = is_number(*word) ? parse_number("a size", *word++, 1, MAX_TRANSFER) : size;
-    op->segments =
-        is_number(*word) ? parse_number("a count of segments", *word++, 1, MAX_SEGMENTS) : 1;
+    op->segment_size =
+        is_number(*word) ? parse_leading_number("a size", *word++, 0, MAX_TRANSFER) : size;
+    op->segments = is_number(*word)
+                       ? parse_leading_number("a count of segments", *word++, 0, MAX_SEGMENTS)
+                       : 1;
+    if (op->segments == 0)
+        *op = (struct op){.by_server = op->by_server, .transfer = op->transfer, .segments = 1};
     return word;
 }
 
@@ -313,15 +240,22 @@ static void parse_transaction(struct plan *plan, const struct words *words)
     }
 }
 
+static bool polls_or(const struct words *words, bool otherwise)
+{
+    static const char *const modes[] = {"b", "p"};
+
+    return words->given['m'] ? choose(words->given['m'], modes, 2, "-m takes b or p") : otherwise;
+}
+
 static void parse_transfers(struct options *options, const struct words *words)
 {
-    static const char *const modes[] = {"b", "p"}, *const send[] = {"SR", NULL};
+    const char *const usual[] = {options->plan.test == TEST_EAGER ? "RW" : "SR", NULL};
     const char *const *given = words->given;
     struct plan *plan = &options->plan;
     struct op *op = &plan->ops[plan->op_count++];
     bool is_classic = plan->test == TEST_PERFORMANCE;
     const char *const *rest = parse_op(
-        op, words->operand_count || is_classic ? words->operands : send, kinds[plan->test].size);
+        op, words->operand_count || is_classic ? words->operands : usual, kinds[plan->test].size);
 
     if (*rest)
         usage_error("unexpected argument '%s'", *rest);
@@ -331,7 +265,7 @@ static void parse_transfers(struct options *options, const struct words *words)
     } else {
         add_size(options, op->segment_size);
     }
-    plan->polls = given['m'] ? choose(given['m'], modes, 2, "-m takes b or p") : !is_classic;
+    plan->polls = polls_or(words, !is_classic);
     if (given[OPTION_TARGET] && op->transfer == TRANSFER_SEND)
         usage_error("--target goes with RW and RR");
     if (given[OPTION_TARGET])
@@ -339,17 +273,90 @@ static void parse_transfers(struct options *options, const struct words *words)
                               "--target takes idle, spin or poll");
     else if (plan->test == TEST_LATENCY && op->transfer == TRANSFER_WRITE)
         plan->target = TARGET_SPIN;
+    else if (plan->test == TEST_EAGER)
+        plan->target = TARGET_POLL;
+    if (plan->test == TEST_EXCHANGE)
+        plan->compute_us = given[OPTION_COMPUTE] ? parse_number("--compute", given[OPTION_COMPUTE],
+                                                                0, MOST_COMPUTE_US)
+                                                 : DEFAULT_COMPUTE_US;
 }
 
 static void parse_limits(struct options *options, const struct words *words)
 {
-    options->most_objects = number_or(words, 'm', 1, UINT32_MAX, UINT32_MAX);
+    options->most_objects = number_or(words, 'm', 0, UINT32_MAX, UINT32_MAX);
     options->width = number_or(words, 'w', 1, MAX_ENDPOINTS, 1);
     for (const char *const *word = words->operands; *word; word++) {
         if (!limit_named(*word))
             usage_error("there is no limit test '%s'", *word);
-        options->limits |= limit_named(*word);
+        options->chosen |= limit_named(*word);
     }
+}
+
+static void parse_functions(struct options *options, const struct words *words)
+{
+    options->feature = words->given['f'];
+    unsigned count = options->feature ? feature_case_count(options->feature) : 0;
+
+    if (count == 0)
+        usage_error("the function test needs -f hwconn, endpoint, pz, mem, connmgt or queryinfo");
+    for (const char *const *word = words->operands; *word; word++) {
+        if (strncmp(*word, "case", 4) != 0)
+            usage_error("a case is named like case0, not '%s'", *word);
+        options->chosen |= 1U << parse_number("the number of a case", *word + 4, 0, count - 1);
+    }
+}
+
+static double figure_or(const char *what, const char *text, double least, double otherwise)
+{
+    char *end;
+    double value = text ? strtod(text, &end) : otherwise;
+
+    if (text && (*end || !(value > least && value < 1e12)))
+        usage_error("%s must be a number above %g, not '%s'", what, least, text);
+    return value;
+}
+
+static const char *path_or_null(const char *given)
+{
+    return given && *given ? given : NULL;
+}
+
+static void parse_fabric(struct options *options, const struct words *words)
+{
+    const char *const *given = words->given;
+    struct plan *plan = &options->plan;
+
+    if (!given['s'] == !given[OPTION_HOSTFILE])
+        usage_error("give either -s HOSTS or --hostfile FILE");
+    options->fabric = (struct fabric_options){
+        .host_file = given[OPTION_HOSTFILE],
+        .json_path = path_or_null(given[OPTION_JSON]),
+        .csv_path = path_or_null(given[OPTION_CSV]),
+        .svg_path = given[OPTION_SVG],
+        .slow_factor = figure_or("--slow", given[OPTION_SLOW], 1, 2),
+        .least_mb_per_second = figure_or("--min-bandwidth", given[OPTION_MIN_BANDWIDTH], 0, 0),
+        .most_latency_us = figure_or("--max-latency", given[OPTION_MAX_LATENCY], 0, 0),
+    };
+    plan->polls = polls_or(words, false);
+    plan->ops[plan->op_count++] =
+        (struct op){.transfer = TRANSFER_WRITE,
+                    .segment_size = given[OPTION_SIZE] ? parse_number("--size", given[OPTION_SIZE],
+                                                                      1, MAX_TRANSFER)
+                                                       : kinds[TEST_FABRIC].size,
+                    .segments = 1};
+    if (!given[OPTION_TIMEOUT])
+        program.timeout_s = FABRIC_TIMEOUT_S;
+}
+
+static void parse_format(struct options *options, const struct words *words)
+{
+    const char *json = words->given[OPTION_JSON], *csv = words->given[OPTION_CSV];
+
+    if ((path_or_null(json) || path_or_null(csv)) && options->plan.test != TEST_FABRIC)
+        usage_error("--json and --csv name a file only in the fabric test");
+    if (json && !*json && csv && !*csv)
+        usage_error("--json does not go with --csv");
+    options->format = json && !*json ? FORMAT_JSON : csv && !*csv ? FORMAT_CSV : FORMAT_TABLE;
 }
 
 static void parse_common(struct options *options, const struct words *words)
@@ -358,9 +365,10 @@ static void parse_common(struct options *options, const struct words *words)
     struct plan *plan = &options->plan;
     const struct test_kind *kind = &kinds[plan->test];
     uint32_t window = number_or(words, 'p', 0, UINT32_MAX, kind->window);
+    bool may_be_idle = plan->test == TEST_TRANSACTION || plan->test == TEST_FUNCTIONS;
 
     plan->window = window == 0 ? MAX_BURST : MIN(window, MAX_BURST);
-    plan->iterations = number_or(words, 'i', 1, UINT32_MAX, kind->iterations);
+    plan->iterations = number_or(words, 'i', !may_be_idle, UINT32_MAX, kind->iterations);
     plan->validates = given['V'] != NULL;
     program.verbosity = words->debug;
     if (given[OPTION_TIMEOUT])
@@ -368,11 +376,7 @@ static void parse_common(struct options *options, const struct words *words)
     options->warmup_given = given[OPTION_WARMUP];
     if (options->warmup_given)
         options->warmup = parse_number("--warmup", given[OPTION_WARMUP], 0, UINT32_MAX);
-    if (given[OPTION_JSON] && given[OPTION_CSV])
-        usage_error("--json does not go with --csv");
-    options->format = given[OPTION_JSON]  ? FORMAT_JSON
-                      : given[OPTION_CSV] ? FORMAT_CSV
-                                          : FORMAT_TABLE;
+    parse_format(options, words);
 }
 
 void options_parse(struct options *options, int argc, char **argv)
@@ -380,7 +384,7 @@ void options_parse(struct options *options, int argc, char **argv)
     static struct words words;
     struct plan *plan = &options->plan;
 
-    sort_words(&words, argc, argv, false);
+    words_sort(&words, argc, argv);
     if (words.given['h'] || words.given[OPTION_VERSION]) {
         fputs(words.given['h'] ? usage : "dapltest (dapl-ng) " DAPL_VERSION "\n", stdout);
         exit(EXIT_SUCCESS);
@@ -393,10 +397,16 @@ void options_parse(struct options *options, int argc, char **argv)
         parse_limits(options, &words);
     else if (plan->test == TEST_TRANSACTION)
         parse_transaction(plan, &words);
-    else if (plan->test > TEST_TRANSACTION && plan->test != TEST_CONNECT)
+    else if (is_measurement(plan->test))
         parse_transfers(options, &words);
+    else if (plan->test == TEST_FUNCTIONS)
+        parse_functions(options, &words);
+    else if (words.operand_count > 0 && plan->test <= TEST_QUIT)
+        note("ignoring '%s'", words.operands[0]);
     else if (words.operand_count > 0)
         usage_error("unexpected argument '%s'", words.operands[0]);
+    else if (plan->test == TEST_FABRIC)
+        parse_fabric(options, &words);
 
     const char *fault = plan_fault(plan);
     if (fault)

@@ -4,6 +4,7 @@
 
 #include "test/programs/common/session.h"
 
+/* These numbers are on the wire. */
 enum test {
     TEST_SERVER,
     TEST_QUIT,
@@ -14,6 +15,11 @@ enum test {
     TEST_BANDWIDTH,
     TEST_RATE,
     TEST_CONNECT,
+    TEST_FUNCTIONS, /* from here on, unknown to a server that does not redirect probes */
+    TEST_EAGER,
+    TEST_EXCHANGE,
+    TEST_FABRIC,
+    TEST_PAIR, /* what one server asks of another in the fabric test */
     TEST_KINDS
 };
 
@@ -30,9 +36,13 @@ struct op {
 
 struct plan {
     uint32_t test;
-    uint32_t iterations; /* 0 leaves the choice to each measurement */
+    uint32_t iterations; /* in a measurement, 0 leaves the choice to it */
     uint32_t window, target;
-    uint32_t threads, endpoints;
+    union {
+        uint32_t threads;
+        uint32_t compute_us; /* of the exchange test */
+    };
+    uint32_t endpoints;
     uint32_t polls, validates, uses_cno, uses_rsps;
     uint32_t op_count;
     struct op ops[MAX_OPS];
@@ -44,6 +54,12 @@ extern const char *const target_names[TARGET_KINDS];
 static inline uint32_t op_bytes(const struct op *op)
 {
     return op->segment_size * op->segments;
+}
+
+static inline bool is_measurement(enum test test)
+{
+    return (test >= TEST_PERFORMANCE && test <= TEST_RATE) || test == TEST_EAGER ||
+           test == TEST_EXCHANGE;
 }
 
 /* Why it cannot be run, or NULL. The server asks too, as the plan came over the network. */

@@ -7,10 +7,9 @@
 #include <time.h>
 #include <unistd.h>
 
-/* Of JSON and CSV. It rises when a field goes or changes its meaning, not when one is added. */
-enum { FORMAT_VERSION = 1 };
-
 _Static_assert((int)MAX_THREADS <= MAX_SIZES, "there is a result for each size, or each thread");
+
+#define CLIENT_EXITING "DT_cs_Client: ========== End of Work -- Client Exiting"
 
 static const struct options *settings;
 static struct result results[MAX_SIZES];
@@ -29,6 +28,13 @@ static double megabytes_per_second(const struct result *result)
 void report_begin(const struct options *options)
 {
     settings = options;
+    if (report_is_table())
+        program.last_words = CLIENT_EXITING "\nFAILED";
+}
+
+bool report_is_table(void)
+{
+    return settings->format == FORMAT_TABLE;
 }
 
 static void print_heading(const struct result *first)
@@ -62,17 +68,15 @@ void report_result(const struct result *result)
            times->p99_us, times->mean_us, megabytes_per_second(result), per_second(result));
 }
 
-static void print_quoted(const char *text)
+void print_quoted(FILE *file, const char *text, enum format format)
 {
-    bool is_json = settings->format == FORMAT_JSON;
-
-    putchar('"');
+    fputc('"', file);
     for (const unsigned char *c = (const unsigned char *)text; *c; c++)
-        if (is_json && (*c < ' ' || *c == '"' || *c == '\\'))
-            printf("\\u%04x", *c);
+        if (format == FORMAT_JSON && (*c < ' ' || *c == '"' || *c == '\\'))
+            fprintf(file, "\\u%04x", *c);
         else
-            printf(*c == '"' ? "\"%c" : "%c", *c);
-    putchar('"');
+            fprintf(file, *c == '"' ? "\"%c" : "%c", *c);
+    fputc('"', file);
 }
 
 static void print_csv(void)
@@ -83,7 +87,7 @@ static void print_csv(void)
          "min_us,median_us,p99_us,mean_us,mb_per_second,per_second");
     for (const struct result *row = results; row < results + result_count; row++) {
         printf("%d,%s,", FORMAT_VERSION, test_name(plan->test));
-        print_quoted(settings->venue.ia_name);
+        print_quoted(stdout, settings->venue.ia_name, FORMAT_CSV);
         printf(",%u,%u,%s,%s,%u,%" PRIu64 ",%" PRIu64 ",%.4f,%.4f,%.4f,%.4f,%.3f,%.1f\n",
                plan->polls, plan->validates, row->operation, row->target ? row->target : "",
                row->window, row->bytes, row->times.count, row->times.min_us, row->times.median_us,
@@ -97,7 +101,7 @@ static void print_json(void)
 
     printf("{\"format_version\": %d, \"test\": \"%s\", \"ia\": ", FORMAT_VERSION,
            test_name(plan->test));
-    print_quoted(settings->venue.ia_name);
+    print_quoted(stdout, settings->venue.ia_name, FORMAT_JSON);
     printf(", \"polling\": %s, \"validated\": %s, \"results\": [", plan->polls ? "true" : "false",
            plan->validates ? "true" : "false");
     for (const struct result *row = results; row < results + result_count; row++) {
@@ -120,7 +124,8 @@ void report_end(void)
     else if (settings->format == FORMAT_CSV)
         print_csv();
     else
-        puts(settings->plan.test == TEST_QUIT ? "the server is quitting" : "PASSED");
+        printf(CLIENT_EXITING "\n%s\n",
+               settings->plan.test == TEST_QUIT ? "the server is quitting" : "PASSED");
 }
 
 /* A thread draws the progress, so that the loops being timed need not. */

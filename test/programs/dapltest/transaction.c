@@ -1,6 +1,7 @@
 /* The transaction test: each thread repeats a list of operations on each of its endpoints. */
+#include "test/programs/dapltest/transaction.h"
+
 #include <inttypes.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,68 +10,41 @@
 #include "test/programs/common/pattern.h"
 #include "test/programs/dapltest/report.h"
 
-/*
- * With validation, three empty sends end each iteration. The first tells the server that the
- * client's operations are done, and the second the reverse, so each can check and refill its
- * buffers. The third tells the server that the client has.
- */
-enum { SYNC_OPS = 3 };
 /* Local segments lie apart, so that a provider which ignored the list would be found out. */
 enum { SEGMENT_GAP = 24 };
 
-struct step {
-    struct op op;
-    size_t offset; /* of its buffer, in every endpoint's region on both sides */
-    bool is_mine;
-};
-
-struct script {
-    const struct plan *plan;
-    struct step steps[MAX_OPS + SYNC_OPS];
-    unsigned step_count;
-    size_t region_bytes;
-    uint64_t bytes_moved, bytes_received; /* in one iteration on one endpoint */
-    struct link_shape shape;
-};
-
-struct endpoint {
-    struct link link;
-    struct region region;
-    DAT_RMR_TRIPLET peer;
-    unsigned number;
-    uint64_t messages_read;
-};
-
-struct worker {
-    pthread_t thread;
-    const struct script *script;
-    DAT_CNO_HANDLE cno;
-    struct endpoint *endpoints;
-    struct stats stats;
-};
-
-static void write_script(struct script *script, const struct plan *plan, bool is_server)
+/* Returns the size of an endpoint's region. */
+static size_t write_steps(struct transaction *transaction, struct link_shape *shape)
 {
-    *script = (struct script){
-        .plan = plan,
-        .step_count = plan->op_count + (plan->validates ? SYNC_OPS : 0),
-        .shape = {.requests = 2, .segments = 1, .polls = plan->polls},
-    };
-    for (unsigned i = 0; i < script->step_count; i++) {
-        struct op sync = {.by_server = (i - plan->op_count) % 2, .transfer = TRANSFER_SEND};
-        const struct op *op = i < plan->op_count ? &plan->ops[i] : &sync;
-        bool is_mine = op->by_server == is_server;
+    const struct plan *plan = transaction->plan;
+    const struct dialect *dialect = &transaction->dialect;
+    size_t offset = 0;
 
-        script->steps[i] = (struct step){*op, script->region_bytes, is_mine};
-        script->region_bytes += roundup(op_bytes(op) + op->segments * SEGMENT_GAP, 64);
-        script->bytes_moved += op_bytes(op);
-        script->shape.segments = MAX(script->shape.segments, op->segments);
-        script->shape.requests += op->reaped_late;
+    transaction->step_count = plan->op_count + (plan->validates ? SYNC_OPS : 0);
+    for (unsigned i = 0; i < transaction->step_count; i++) {
+        struct op sync = {.by_server = (i - plan->op_count + dialect->server_syncs_first) % 2,
+                          .transfer = TRANSFER_SEND,
+                          .segment_size = dialect->sync_bytes,
+                          .segments = 1};
+        const struct op *op = i < plan->op_count ? &plan->ops[i] : &sync;
+        bool is_mine = op->by_server == transaction->is_server;
+        bool is_padded =
+            plan->validates && is_mine && op->transfer != TRANSFER_SEND && op->segments > 1;
+        uint32_t size = roundup(op->segment_size, is_padded ? dialect->target_alignment : 1);
+
+        transaction->steps[i] = (struct step){*op, offset, size, is_mine};
+        offset += roundup(((size_t)size + SEGMENT_GAP) * op->segments, 64);
+        shape->segments = MAX(shape->segments, op->segments);
+        shape->requests += op->reaped_late;
         if (op->transfer == TRANSFER_SEND && !is_mine) {
-            script->shape.receives++;
-            script->bytes_received += op_bytes(op);
+            shape->receives++;
+            transaction->bytes_received += op_bytes(op);
         }
+        trace("operation %u: %s %s %u %u%s", i + 1, op->by_server ? "server" : "client",
+              transfer_names[op->transfer], op->segment_size, op->segments,
+              op->reaped_late ? " -f" : "");
     }
+    return offset;
 }
 
 /* The target of an RDMA operation is one run of bytes. */
@@ -78,21 +52,23 @@ static size_t segment_offset(const struct step *step, size_t segment)
 {
     bool is_scattered = step->is_mine || step->op.transfer == TRANSFER_SEND;
 
-    return step->offset + segment * (step->op.segment_size + (is_scattered ? SEGMENT_GAP : 0));
+    return step->offset + segment * (step->posted_size + (is_scattered ? SEGMENT_GAP : 0));
 }
 
-static void post(struct endpoint *endpoint, const struct step *step)
+static void post(struct endpoint *endpoint, const struct step *step, unsigned index)
 {
     const struct op *op = &step->op;
-    DAT_RMR_TRIPLET remote = remote_part(endpoint->peer, step->offset, op_bytes(op));
+    DAT_RMR_TRIPLET remote =
+        remote_part(endpoint->targets[index], 0, step->posted_size * op->segments);
+    unsigned segments = op->segment_size ? op->segments : 0;
     DAT_LMR_TRIPLET local[MAX_SEGMENTS];
 
-    for (unsigned i = 0; i < op->segments; i++)
-        local[i] = region_part(&endpoint->region, segment_offset(step, i), op->segment_size);
+    for (unsigned i = 0; i < segments; i++)
+        local[i] = region_part(&endpoint->region, segment_offset(step, i), step->posted_size);
     if (step->is_mine)
-        link_post(&endpoint->link, op->transfer, op->segments, local, &remote);
+        link_post(&endpoint->link, op->transfer, segments, local, &remote);
     else
-        link_post_receive(&endpoint->link, op->segments, local);
+        link_post_receive(&endpoint->link, segments, local);
 }
 
 static bool is_source(const struct step *step)
@@ -109,11 +85,14 @@ static uint64_t seed(const struct endpoint *endpoint, unsigned step, unsigned se
 }
 
 /* Checks what the iteration before `next` brought, and fills the sources for `next`. */
-static void turn_buffers(const struct script *script, struct endpoint *endpoint, uint64_t next)
+static void turn_buffers(const struct transaction *transaction, struct endpoint *endpoint,
+                         uint64_t next)
 {
+    bool is_plain = transaction->dialect.fills_with_iteration;
+
     link_drain(&endpoint->link, 0);
-    for (unsigned i = 0; i < script->plan->op_count; i++) {
-        const struct step *step = &script->steps[i];
+    for (unsigned i = 0; i < transaction->plan->op_count; i++) {
+        const struct step *step = &transaction->steps[i];
         char what[96];
 
         snprintf(what, sizeof what, "operation %u (%s) of iteration %" PRIu64 " on endpoint %u",
@@ -122,33 +101,41 @@ static void turn_buffers(const struct script *script, struct endpoint *endpoint,
             uint8_t *bytes = endpoint->region.bytes + segment_offset(step, segment);
             size_t size = step->op.segment_size;
 
-            if (is_source(step))
+            if (is_source(step) && is_plain)
+                memset(bytes, (uint8_t)(next + 1), size);
+            else if (is_source(step))
                 pattern_fill(bytes, size, seed(endpoint, i, segment, next));
+            else if (next > 0 && is_plain)
+                pattern_check_filled(bytes, 0, size, next, what);
             else if (next > 0)
                 pattern_check(bytes, size, seed(endpoint, i, segment, next - 1), what);
         }
     }
 }
 
-static void post_receives(const struct script *script, struct endpoint *endpoint)
+void transaction_post_receives(const struct transaction *transaction, struct endpoint *endpoint)
 {
-    for (const struct step *step = script->steps; step < script->steps + script->step_count; step++)
+    for (unsigned i = 0; i < transaction->step_count && transaction->plan->iterations > 0; i++) {
+        const struct step *step = &transaction->steps[i];
+
         if (!step->is_mine && step->op.transfer == TRANSFER_SEND)
-            post(endpoint, step);
+            post(endpoint, step, i);
+    }
 }
 
 static void take_step(struct worker *worker, unsigned index, uint64_t iteration)
 {
-    const struct script *script = worker->script;
-    const struct step *step = &script->steps[index];
-    struct endpoint *first = worker->endpoints, *end = first + script->plan->endpoints;
+    const struct transaction *transaction = worker->transaction;
+    const struct plan *plan = transaction->plan;
+    const struct step *step = &transaction->steps[index];
+    struct endpoint *first = worker->endpoints, *end = first + plan->endpoints;
 
     if (step->is_mine) {
         for (struct endpoint *endpoint = first; endpoint < end; endpoint++) {
             /* The last two sync operations each say that their sender has turned its buffers. */
-            if (index > script->plan->op_count)
-                turn_buffers(script, endpoint, iteration + 1);
-            post(endpoint, step);
+            if (index > plan->op_count)
+                turn_buffers(transaction, endpoint, iteration + 1);
+            post(endpoint, step, index);
         }
         for (struct endpoint *endpoint = first; endpoint < end && !step->op.reaped_late; endpoint++)
             link_drain(&endpoint->link, 0);
@@ -156,7 +143,8 @@ static void take_step(struct worker *worker, unsigned index, uint64_t iteration)
         for (struct endpoint *endpoint = first; endpoint < end; endpoint++) {
             link_await_messages(&endpoint->link, ++endpoint->messages_read);
             link_drain(&endpoint->link, 0);
-            post(endpoint, step);
+            if (iteration + 1 < plan->iterations)
+                post(endpoint, step, index);
         }
     }
 }
@@ -164,85 +152,65 @@ static void take_step(struct worker *worker, unsigned index, uint64_t iteration)
 static void *work(void *argument)
 {
     struct worker *worker = argument;
-    const struct script *script = worker->script;
-    const struct plan *plan = script->plan;
+    const struct transaction *transaction = worker->transaction;
+    const struct plan *plan = transaction->plan;
 
     stats_resume(&worker->stats);
     for (uint64_t iteration = 0; iteration < plan->iterations; iteration++) {
-        for (unsigned index = 0; index < script->step_count; index++)
+        for (unsigned i = 0; iteration + 1 == plan->iterations && i < plan->endpoints; i++)
+            if (transaction->dialect.before_last_iteration)
+                transaction->dialect.before_last_iteration(transaction, &worker->endpoints[i]);
+        for (unsigned index = 0; index < transaction->step_count; index++)
             take_step(worker, index, iteration);
         stats_lap(&worker->stats);
     }
-    for (unsigned i = 0; i < plan->endpoints; i++) {
+    for (unsigned i = 0; i < plan->endpoints; i++)
         link_drain(&worker->endpoints[i].link, 0);
-        link_check_received(&worker->endpoints[i].link, plan->iterations * script->bytes_received);
-    }
     stats_pause(&worker->stats);
     return NULL;
 }
 
-static void set_up(struct session *session, struct worker *worker, unsigned number)
+struct transaction *transaction_create(const struct session *session, const struct plan *plan,
+                                       struct dialect dialect)
 {
-    const struct script *script = worker->script;
-    const struct plan *plan = script->plan;
-    struct link_shape shape = script->shape;
+    struct transaction *transaction = allocate(1, sizeof *transaction);
+    struct link_shape shape = {
+        .requests = 2, .receives = dialect.extra_receives, .segments = 1, .polls = plan->polls};
 
-    if (plan->uses_cno)
-        MUST(dat_cno_create, session->adapter.ia, DAT_OS_WAIT_PROXY_AGENT_NULL, &worker->cno);
-    shape.cno = worker->cno;
-    worker->endpoints = allocate(plan->endpoints, sizeof *worker->endpoints);
-    for (unsigned i = 0; i < plan->endpoints; i++) {
-        struct endpoint *endpoint = &worker->endpoints[i];
+    transaction->plan = plan;
+    transaction->dialect = dialect;
+    transaction->is_server = session->is_server;
+    transaction->endpoint_count = plan->threads * plan->endpoints;
+    transaction->workers = allocate(plan->threads, sizeof *transaction->workers);
+    transaction->endpoints = allocate(transaction->endpoint_count, sizeof *transaction->endpoints);
+    size_t bytes = write_steps(transaction, &shape) + dialect.extra_bytes;
+    transaction->extra_offset = bytes - dialect.extra_bytes;
+    for (unsigned i = 0; i < transaction->endpoint_count; i++) {
+        struct worker *worker = &transaction->workers[i / plan->endpoints];
+        struct endpoint *endpoint = &transaction->endpoints[i];
 
-        endpoint->number = number * plan->endpoints + i;
-        region_create(&endpoint->region, &session->adapter, script->region_bytes);
-        endpoint->peer = session_share(session, &endpoint->region);
+        if (i % plan->endpoints == 0) {
+            worker->transaction = transaction;
+            worker->endpoints = endpoint;
+            if (plan->uses_cno)
+                MUST(dat_cno_create, session->adapter.ia, DAT_OS_WAIT_PROXY_AGENT_NULL,
+                     &worker->cno);
+        }
+        shape.cno = worker->cno;
+        endpoint->number = i;
+        region_create(&endpoint->region, &session->adapter, bytes);
         link_create(&endpoint->link, &session->adapter, &shape);
-        turn_buffers(script, endpoint, 0);
-        post_receives(script, endpoint);
-        if (plan->uses_rsps)
-            session_connect_reserved(session, &endpoint->link);
-        else
-            session_connect(session, &endpoint->link);
+        turn_buffers(transaction, endpoint, 0);
     }
+    return transaction;
 }
 
-static void tear_down(struct session *session, struct worker *worker)
+void transaction_work(struct transaction *transaction)
 {
-    for (unsigned i = 0; i < worker->script->plan->endpoints; i++) {
-        session_disconnect(session, &worker->endpoints[i].link);
-        region_free(&worker->endpoints[i].region);
-    }
-    if (worker->cno)
-        MUST(dat_cno_free, worker->cno);
-    free(worker->endpoints);
-}
+    const struct plan *plan = transaction->plan;
+    struct worker *workers = transaction->workers;
 
-static void trace_script(const struct script *script)
-{
-    for (unsigned i = 0; i < script->step_count; i++) {
-        const struct op *op = &script->steps[i].op;
-
-        trace("operation %u: %s %s %u %u%s", i + 1, op->by_server ? "server" : "client",
-              transfer_names[op->transfer], op->segment_size, op->segments,
-              op->reaped_late ? " -f" : "");
-    }
-}
-
-void transaction_run(struct session *session, const struct plan *plan)
-{
-    struct worker *workers = allocate(plan->threads, sizeof *workers);
-    struct script script;
-
-    write_script(&script, plan, session->is_server);
-    trace_script(&script);
-    for (unsigned i = 0; i < plan->threads; i++) {
-        workers[i].script = &script;
-        set_up(session, &workers[i], i);
-    }
-    session_barrier(session);
-
-    if (!session->is_server)
+    if (!transaction->is_server)
         progress_start("transactions", &workers[0].stats.count, plan->iterations);
     for (unsigned i = 0; i < plan->threads; i++) {
         int error = pthread_create(&workers[i].thread, NULL, work, &workers[i]);
@@ -253,15 +221,75 @@ void transaction_run(struct session *session, const struct plan *plan)
     for (unsigned i = 0; i < plan->threads; i++)
         pthread_join(workers[i].thread, NULL);
     progress_stop();
+}
 
-    session_barrier(session);
-    for (unsigned i = 0; i < plan->threads; i++) {
-        if (!session->is_server)
-            report_result(&(struct result){.operation = "transaction",
-                                           .bytes = script.bytes_moved * plan->endpoints,
-                                           .window = plan->endpoints,
-                                           .times = stats_summary(&workers[i].stats, 1)});
-        tear_down(session, &workers[i]);
+void transaction_report(const struct transaction *transaction)
+{
+    const struct plan *plan = transaction->plan;
+    uint64_t rounds = (uint64_t)transaction->endpoint_count * plan->iterations, bytes = 0;
+    struct transaction_totals totals = {.operations = rounds * transaction->step_count};
+
+    if (transaction->is_server || plan->iterations == 0)
+        return;
+    for (unsigned i = 0; i < transaction->step_count; i++) {
+        const struct op *op = &transaction->steps[i].op;
+
+        if (op->transfer == TRANSFER_SEND && op->by_server)
+            totals.bytes_received += rounds * op_bytes(op);
+        else
+            totals.bytes[op->transfer] += rounds * op_bytes(op);
+        bytes += i < plan->op_count ? op_bytes(op) : 0;
     }
-    free(workers);
+    for (unsigned i = 0; i < plan->threads; i++) {
+        const struct stats *stats = &transaction->workers[i].stats;
+
+        totals.seconds = MAX(totals.seconds, stats->seconds);
+        report_result(&(struct result){.operation = "transaction",
+                                       .bytes = bytes * plan->endpoints,
+                                       .window = plan->endpoints,
+                                       .times = stats_summary(stats, 1)});
+    }
+    if (report_is_table())
+        print_transaction_totals(plan, &totals);
+}
+
+void transaction_free(struct transaction *transaction)
+{
+    for (unsigned i = 0; i < transaction->endpoint_count; i++)
+        region_free(&transaction->endpoints[i].region);
+    for (unsigned i = 0; i < transaction->plan->threads; i++)
+        if (transaction->workers[i].cno)
+            MUST(dat_cno_free, transaction->workers[i].cno);
+    free(transaction->endpoints);
+    free(transaction->workers);
+    free(transaction);
+}
+
+void transaction_run(struct session *session, const struct plan *plan)
+{
+    struct transaction *transaction =
+        transaction_create(session, plan, (struct dialect){.target_alignment = 1});
+    struct endpoint *first = transaction->endpoints, *end = first + transaction->endpoint_count;
+
+    for (struct endpoint *endpoint = first; endpoint < end; endpoint++) {
+        /* Both sides lay their regions out alike. */
+        DAT_RMR_TRIPLET peer = session_share(session, &endpoint->region);
+
+        for (unsigned i = 0; i < transaction->step_count; i++)
+            endpoint->targets[i] = remote_part(peer, transaction->steps[i].offset, 0);
+        transaction_post_receives(transaction, endpoint);
+        if (plan->uses_rsps)
+            session_connect_reserved(session, &endpoint->link);
+        else
+            session_connect(session, &endpoint->link);
+    }
+    session_barrier(session);
+    transaction_work(transaction);
+    for (struct endpoint *endpoint = first; endpoint < end; endpoint++)
+        link_check_received(&endpoint->link, plan->iterations * transaction->bytes_received);
+    session_barrier(session);
+    transaction_report(transaction);
+    for (struct endpoint *endpoint = first; endpoint < end; endpoint++)
+        session_disconnect(session, &endpoint->link);
+    transaction_free(transaction);
 }

@@ -26,25 +26,23 @@ static uint64_t seed(bool of_server, uint64_t number)
     return 2 * number + of_server;
 }
 
-static void post_burst(struct run *run, struct buffers *buffers, enum transfer transfer)
+void post_burst(struct run *run, enum transfer transfer, const struct region *local,
+                DAT_RMR_TRIPLET remote, unsigned slots)
 {
     const struct plan *plan = &run->plan;
-    bool writes = transfer == TRANSFER_WRITE;
     unsigned depth = stages_depth(plan, &run->session.adapter);
     unsigned signal_rate = MIN(plan->signal_rate, depth);
 
     for (uint64_t n = 1, slot = 0; n <= plan->burst; n++) {
         size_t offset = slot * plan->size;
-        DAT_LMR_TRIPLET local =
-            region_part(writes ? &buffers->source : &buffers->sink, offset, plan->size);
-        DAT_RMR_TRIPLET remote =
-            remote_part(writes ? buffers->peer_sink : buffers->peer_source, offset, plan->size);
+        DAT_LMR_TRIPLET here = region_part(local, offset, plan->size);
+        DAT_RMR_TRIPLET there = remote_part(remote, offset, plan->size);
         bool signalled = n % signal_rate == 0 || n == plan->burst;
 
         link_drain(&run->link, depth - 1);
-        link_post_flagged(&run->link, transfer, 1, &local, &remote,
+        link_post_flagged(&run->link, transfer, 1, &here, &there,
                           signalled ? DAT_COMPLETION_DEFAULT_FLAG : DAT_COMPLETION_SUPPRESS_FLAG);
-        slot = slot + 1 < buffers->slots ? slot + 1 : 0;
+        slot = slot + 1 < slots ? slot + 1 : 0;
     }
     link_drain(&run->link, 0);
 }
@@ -77,8 +75,10 @@ static void stream(struct run *run, struct buffers *buffers, enum transfer trans
     session_barrier(&run->session);
 
     double began = seconds_now();
-    if (starts)
-        post_burst(run, buffers, transfer);
+    if (starts && transfer == TRANSFER_WRITE)
+        post_burst(run, transfer, &buffers->source, buffers->peer_sink, buffers->slots);
+    else if (starts)
+        post_burst(run, transfer, &buffers->sink, buffers->peer_source, buffers->slots);
     swap_done_messages(run);
     double seconds = seconds_now() - began;
 
@@ -86,9 +86,7 @@ static void stream(struct run *run, struct buffers *buffers, enum transfer trans
         pattern_check(buffers->sink.bytes + slot * plan->size, plan->size, seed(!is_server, slot),
                       name);
     session_barrier(&run->session);
-    report(run, "%-12s %u x %u bytes %s, checked: %.2f us each, %.1f MB/s", name, plan->burst,
-           plan->size, plan->one_way ? "one way" : "each way", seconds * 1e6 / plan->burst,
-           (plan->one_way ? 1e-6 : 2e-6) * plan->burst * plan->size / seconds);
+    report_stream(run, transfer, seconds);
 }
 
 static void exchange_messages(struct run *run, struct buffers *buffers)
@@ -115,8 +113,7 @@ static void exchange_messages(struct run *run, struct buffers *buffers)
     }
     link_drain(link, 0);
     link_check_received(link, (uint64_t)plan->burst * plan->size);
-    report(run, "%-12s %u x %u bytes each way, checked: %.2f us a round trip", "send/receive",
-           plan->burst, plan->size, (seconds_now() - began) * 1e6 / plan->burst);
+    report_messages(run, plan->burst, seconds_now() - began);
 }
 
 static void exchange_writes(struct run *run, struct buffers *buffers, uint32_t size)
@@ -142,8 +139,7 @@ static void exchange_writes(struct run *run, struct buffers *buffers, uint32_t s
                 pattern_check(sink, size - 1, turn, "an RDMA write whose last byte has arrived");
         }
     }
-    report(run, "%-12s %u x %u bytes in ping-pong%s: %.2f us one way", "RDMA write", plan->burst,
-           size, plan->validates ? ", checked" : "", (seconds_now() - began) * 0.5e6 / plan->burst);
+    report_writes(run, size, seconds_now() - began);
     session_barrier(&run->session);
 }
 
