@@ -13,7 +13,7 @@ static _Noreturn void usage(const char *program)
             "  -k TEXT     run only the tests with TEXT in their name; may be repeated\n"
             "  -x TEXT     leave out the tests with TEXT in their name; may be repeated\n"
             "  -l          list the tests\n"
-            "  -v          name each test as it starts, and report a failure at once\n"
+            "  -v          name each test as it starts, and hold back none of its output\n"
             "  -t SECONDS  give up a wait after this long (30)\n"
             "  -n COUNT    connections in the tests of scale and chaos (100)\n"
             "  -s SEED     for the chaos test (0)\n"
@@ -21,6 +21,28 @@ static _Noreturn void usage(const char *program)
             "  -6          require that the IAs have IPv6 addresses\n",
             program);
     exit(2);
+}
+
+/* A sanitizer ends a process without warning, and its report must not end with it. */
+static bool should_keep_output(void)
+{
+#if defined __SANITIZE_ADDRESS__ || defined __SANITIZE_THREAD__
+    if (options.one_process)
+        return false;
+#endif
+    return !options.verbose && !getenv("DAPL_DBG_TYPE");
+}
+
+/* Many tests provoke the library's messages, which are of interest only after a failure. */
+static void show_output(const struct test_result *result)
+{
+    for (const char *line = result->output, *end; *line; line = end + (*end == '\n')) {
+        end = strchrnul(line, '\n');
+        if (result->outcome == TEST_FAILED)
+            printf("    %.*s\n", (int)(end - line), line);
+        else if (strncmp(line, "dapl[", strlen("dapl[")) != 0)
+            fprintf(stderr, "%.*s\n", (int)(end - line), line);
+    }
 }
 
 int main(int argc, char **argv)
@@ -58,6 +80,7 @@ int main(int argc, char **argv)
     options.ia = argv[optind];
     options.peer_ia = argv[argc - 1];
 
+    const bool keep_output = should_keep_output();
     int counts[TEST_OUTCOMES] = {0};
     for (const struct test *test = tests; test < tests + test_count; test++) {
         if (!test_is_chosen(test, &wanted, &unwanted))
@@ -66,11 +89,12 @@ int main(int argc, char **argv)
             puts(test->name);
             continue;
         }
-        struct test_result result = test_run(test);
+        struct test_result result = test_run(test, keep_output);
         counts[result.outcome]++;
         if (result.outcome != TEST_PASSED)
             printf("%s %s: %s\n", result.outcome == TEST_SKIPPED ? "skip" : "FAIL", test->name,
                    result.message);
+        show_output(&result);
         fflush(stdout);
     }
     if (list)

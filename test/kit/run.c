@@ -2,6 +2,7 @@
 #include "test/kit/run.h"
 #include "test/kit/process.h"
 
+#include <fcntl.h>
 #include <setjmp.h>
 #include <signal.h>
 #include <stdarg.h>
@@ -21,6 +22,7 @@ static struct test_result *result; /* shared with the test's process */
 static pid_t test_process;
 static pthread_t test_thread;
 static jmp_buf test_exit;
+static int output_file = -1, real_stderr = -1; /* while a test's output is being kept */
 
 void test_register(const char *name, struct position start, void (*run)(int row), const void *rows,
                    int row_count, size_t row_size)
@@ -121,9 +123,34 @@ static void run_body(const struct test *test)
     result->outcome = TEST_PASSED;
 }
 
+static void begin_keeping_output(void)
+{
+    output_file = memfd_create("stderr", MFD_CLOEXEC);
+    real_stderr = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0);
+    CHECK(output_file >= 0 && real_stderr >= 0 && dup2(output_file, STDERR_FILENO) >= 0);
+}
+
+/* Gives the last of it. Safe in a signal handler. */
+static const char *end_keeping_output(void)
+{
+    static char text[1 << 16];
+    if (output_file < 0)
+        return "";
+    const off_t room = sizeof text - 1, size = lseek(output_file, 0, SEEK_END);
+    lseek(output_file, size > room ? size - room : 0, SEEK_SET);
+    const ssize_t length = read(output_file, text, room);
+    text[length > 0 ? length : 0] = '\0';
+    dup2(real_stderr, STDERR_FILENO);
+    close(real_stderr);
+    close(output_file);
+    output_file = -1;
+    return text;
+}
+
 static void name_the_culprit(int number)
 {
-    const char *parts[] = {"FAIL ", running, number == SIGALRM ? ": hung\n" : ": crashed\n"};
+    const char *parts[] = {getpid() == test_process ? end_keeping_output() : "", "FAIL ", running,
+                           number == SIGALRM ? ": hung\n" : ": crashed\n"};
     for (int i = 0; i < COUNT(parts); i++)
         if (write(STDERR_FILENO, parts[i], strlen(parts[i])) < 0)
             break;
@@ -236,7 +263,7 @@ static void run_in_child(const struct test *test)
         blame(test, "its process exited with status %d", WEXITSTATUS(status));
 }
 
-struct test_result test_run(const struct test *test)
+struct test_result test_run(const struct test *test, bool keep_output)
 {
     if (!result)
         result =
@@ -245,6 +272,9 @@ struct test_result test_run(const struct test *test)
     *result = (struct test_result){0};
     if (options.verbose)
         fprintf(stderr, "%.3f %s\n", seconds_now(), test->name);
+    if (keep_output)
+        begin_keeping_output();
     (options.one_process ? run_here : run_in_child)(test);
+    result->output = end_keeping_output();
     return *result;
 }

@@ -31,9 +31,10 @@ struct test_result {
     enum test_outcome outcome;
     bool unkillable;    /* its process is stuck in the kernel */
     char message[1280]; /* why it failed or was skipped */
+    const char *output; /* its stderr, if that was kept; lasts until the next test */
 };
 
 /* In a process group of its own, which ends with it, unless options.one_process is set. */
-struct test_result test_run(const struct test *test);
+struct test_result test_run(const struct test *test, bool keep_output);
 
 #endif

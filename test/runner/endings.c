@@ -6,6 +6,7 @@
 
 TEST(fails)
 {
+    fputs("dapl[1]: before a failure\n", stderr);
     EQUAL(getpid(), 0);
 }
 
@@ -16,7 +17,7 @@ TEST(skips)
 
 TEST(passes)
 {
-    CHECK(getpid() > 0);
+    CHECK(fputs("dapl[1]: provoked\nanother line\n", stderr) >= 0);
 }
 
 static void fail_here(void *unused, int index)
@@ -32,6 +33,7 @@ TEST(fatal_failure_on_another_thread)
 
 TEST(fatal_crash)
 {
+    fputs("dapl[1]: before a crash\n", stderr);
     raise(SIGABRT);
 }
 

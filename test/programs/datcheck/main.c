@@ -1,10 +1,8 @@
 /* The conformance suite for an installed library: one adapter, a process for each test, a report.
  */
 #include <dlfcn.h>
-#include <fcntl.h>
 #include <getopt.h>
 #include <libgen.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include "test/kit/process.h"
@@ -15,7 +13,6 @@ enum {
     MAX_WAIT_S = 3600,
     /* An adapter that fails everything slowly must not keep a node busy for an hour. */
     WAITS_LOST_BEFORE_GIVING_UP = 12,
-    OUTPUT_KEPT = 4096,
 };
 
 static const char usage[] =
@@ -109,22 +106,6 @@ static const char *library_directory(void)
     return dirname(path);
 }
 
-/* Many tests provoke the library's messages, which are of interest only after a failure. */
-static struct test_result run_quietly(const struct test *test, char output[OUTPUT_KEPT])
-{
-    const int file = memfd_create("output", MFD_CLOEXEC);
-    const int terminal = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0);
-    if (file < 0 || terminal < 0 || dup2(file, STDERR_FILENO) < 0)
-        fail_with_errno("cannot collect a test's output");
-    const struct test_result result = test_run(test);
-    const ssize_t length = pread(file, output, OUTPUT_KEPT - 1, 0);
-    output[length > 0 ? length : 0] = '\0';
-    dup2(terminal, STDERR_FILENO);
-    close(terminal);
-    close(file);
-    return result;
-}
-
 static void show_progress(const char *name, int number, int total)
 {
     if (isatty(STDOUT_FILENO) && name)
@@ -144,11 +125,10 @@ static bool run_tests(const struct plan *plan)
             continue;
         show_progress(test->name, ++done, plan->total);
         report_begin_test(test);
-        char output[OUTPUT_KEPT];
         const double began = seconds_now();
-        const struct test_result result = run_quietly(test, output);
+        const struct test_result result = test_run(test, true);
         const double seconds = seconds_now() - began;
-        report_end_test(&result, seconds, output);
+        report_end_test(&result, seconds);
         show_progress(NULL, 0, 0);
 
         counts[result.outcome]++;

@@ -140,7 +140,7 @@ void report_begin_test(const struct test *test)
     save();
 }
 
-void report_end_test(const struct test_result *result, double seconds, const char *output)
+void report_end_test(const struct test_result *result, double seconds)
 {
     if (result->outcome == TEST_SKIPPED) {
         fprintf(report, "skipped: %s\n", result->message);
@@ -148,9 +148,9 @@ void report_end_test(const struct test_result *result, double seconds, const cha
         fprintf(report, "passed, %.2f s\n", seconds);
     } else {
         fprintf(report, "FAILED, %.2f s\n    %s\n", seconds, result->message);
-        for (size_t length; *output; output += length + (output[length] == '\n')) {
-            length = strcspn(output, "\n");
-            fprintf(report, "    | %.*s\n", (int)length, output);
+        for (const char *line = result->output, *end; *line; line = end + (*end == '\n')) {
+            end = strchrnul(line, '\n');
+            fprintf(report, "    | %.*s\n", (int)(end - line), line);
         }
     }
 }

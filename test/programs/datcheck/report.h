@@ -11,7 +11,7 @@ void report_machine(const struct survey *survey, char *const *argv);
 
 /* The name reaches the disk first, so that it is there even if the driver takes the node down. */
 void report_begin_test(const struct test *test);
-void report_end_test(const struct test_result *result, double seconds, const char *output);
+void report_end_test(const struct test_result *result, double seconds);
 
 /* A line for both the report and stdout. */
 void report_say(const char *format, ...) __attribute__((format(printf, 1, 2)));
