@@ -139,9 +139,10 @@ DAPL_INLINE void set_target(struct ibv_send_wr *wr, enum ibv_wr_opcode opcode,
 }
 
 /* Sets only what the opcode uses: clearing all 128 bytes would double the cost of a post. */
-DAPL_INLINE void set_operation(struct ibv_send_wr *wr, const struct dapl_request *request)
+DAPL_INLINE void set_operation(struct ibv_send_wr *wr, enum dapl_op op,
+                               const struct dapl_request *request)
 {
-    switch (request->op) {
+    switch (op) {
     case DAPL_OP_WRITE:
         set_target(wr, IBV_WR_RDMA_WRITE, request);
         break;
@@ -158,8 +159,8 @@ DAPL_INLINE void set_operation(struct ibv_send_wr *wr, const struct dapl_request
         break;
     case DAPL_OP_FETCH_ADD:
     case DAPL_OP_COMPARE_SWAP:
-        wr->opcode = request->op == DAPL_OP_FETCH_ADD ? IBV_WR_ATOMIC_FETCH_AND_ADD
-                                                      : IBV_WR_ATOMIC_CMP_AND_SWP;
+        wr->opcode =
+            op == DAPL_OP_FETCH_ADD ? IBV_WR_ATOMIC_FETCH_AND_ADD : IBV_WR_ATOMIC_CMP_AND_SWP;
         wr->wr.atomic.remote_addr = request->remote_address;
         wr->wr.atomic.rkey = request->remote_key;
         wr->wr.atomic.compare_add = request->operand;
@@ -184,12 +185,39 @@ DAPL_INLINE unsigned fence_for(DAT_COMPLETION_FLAGS flags)
                : 0;
 }
 
-DAPL_INLINE int post_prepared(struct dapl_qp *qp, struct ibv_send_wr *wr, struct dapl_dto *dto,
+DAPL_INLINE bool fits_inline(const struct dapl_qp *qp, const struct dapl_dto *dto,
+                             const struct dapl_request *request)
+{
+    return dto->length <= (request->segment_count == 1 ? qp->max_inline : qp->max_gathered_inline);
+}
+
+DAPL_INLINE unsigned signal_for(const struct dapl_dto *dto)
+{
+    return dto->flags & DAPL_DTO_UNREPORTED ? 0 : IBV_SEND_SIGNALED;
+}
+
+DAPL_INLINE int fill_and_post(struct dapl_qp *qp, struct ibv_send_wr *wr, struct dapl_dto *dto,
                               const struct dapl_request *request)
 {
     wr->wr_id = (uintptr_t)dto;
     wr->sg_list = (struct ibv_sge *)request->segments;
+    if (request->op == DAPL_OP_WRITE) {
+        wr->wr.rdma.remote_addr = request->remote_address;
+        wr->wr.rdma.rkey = request->remote_key;
+    }
     return post_send(qp, wr);
+}
+
+DAPL_INLINE int post_prepared(struct dapl_qp *qp, struct dapl_verbs_prepared *prepared,
+                              struct dapl_dto *dto, const struct dapl_request *request)
+{
+    const bool is_inline = fits_inline(qp, dto, request);
+    if (request->segment_count == 1 && signal_for(dto))
+        return likely(is_inline) ? fill_and_post(qp, &prepared->inlined, dto, request)
+                                 : fill_and_post(qp, &prepared->by_address, dto, request);
+    prepared->any.num_sge = request->segment_count;
+    prepared->any.send_flags = signal_for(dto) | (is_inline ? IBV_SEND_INLINE : 0);
+    return fill_and_post(qp, &prepared->any, dto, request);
 }
 
 /* False if earlier reads are still using the send queue's extra entries. */
@@ -256,37 +284,32 @@ static DAPL_NOINLINE int post_empty(struct dapl_qp *qp, struct ibv_send_wr *wr)
 int dapl_tp_post_request(struct dapl_qp *qp, struct dapl_dto *dto,
                          const struct dapl_request *request)
 {
-    const enum dapl_op op = request->op;
-    if (op == DAPL_OP_SEND && !request->flags && has_one_segment(request))
-        return likely(dto->length <= qp->max_inline)
-                   ? post_prepared(qp, &qp->inline_send, dto, request)
-                   : post_prepared(qp, &qp->send, dto, request);
+    enum dapl_op op = request->op;
+    if ((op == DAPL_OP_SEND || op == DAPL_OP_WRITE) && !request->flags && request->segment_count &&
+        !request->has_empty_segments)
+        return post_prepared(qp, op == DAPL_OP_SEND ? &qp->send : &qp->write, dto, request);
+    /* Where a write completes before it arrives, only a read shows that all before it has. */
+    if (op == DAPL_OP_MARKER)
+        op = qp->ep->ia->can.local_completions ? DAPL_OP_READ : DAPL_OP_WRITE;
     const bool fetches =
         op == DAPL_OP_READ || op == DAPL_OP_FETCH_ADD || op == DAPL_OP_COMPARE_SWAP;
     if (fetches && unlikely(qp->cannot_read))
         return EOPNOTSUPP;
     /* Inline data is copied now, but a fenced request may carry what a read has yet to fetch. */
     const bool may_inline = !fetches && !fence_for(request->flags);
-    const uint32_t max_inline =
-        request->segment_count == 1 ? qp->max_inline : qp->max_gathered_inline;
 
     struct ibv_sge scratch[DAPL_VERBS_MAX_SEGMENTS];
     struct ibv_send_wr wr;
     wr.wr_id = (uintptr_t)dto;
     wr.next = NULL;
     wr.send_flags =
-        (dto->flags & DAPL_DTO_UNREPORTED ? 0 : IBV_SEND_SIGNALED) |
-        (may_inline && dto->length <= max_inline ? IBV_SEND_INLINE : 0) |
+        signal_for(dto) | (may_inline && fits_inline(qp, dto, request) ? IBV_SEND_INLINE : 0) |
         (!fetches && op != DAPL_OP_WRITE && (request->flags & DAT_COMPLETION_SOLICITED_WAIT_FLAG)
              ? IBV_SEND_SOLICITED
              : 0) |
         (op == DAPL_OP_SEND_DATAGRAM ? 0 : fence_for(request->flags));
     set_segments(request, scratch, &wr.sg_list, &wr.num_sge);
-    set_operation(&wr, request);
-    /* Where a write completes before it arrives, only a read shows that all before it has. */
-    if (op == DAPL_OP_MARKER)
-        set_target(&wr, qp->ep->ia->can.local_completions ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE,
-                   request);
+    set_operation(&wr, op, request);
     if (unlikely(wr.num_sge == 0))
         return post_empty(qp, &wr);
     if (op == DAPL_OP_READ && unlikely(wr.num_sge > qp->max_read_segments))

@@ -149,6 +149,14 @@ static bool enrol(struct dapl_qp *qp)
     return has_room;
 }
 
+static struct dapl_verbs_prepared prepare(enum ibv_wr_opcode opcode)
+{
+    const struct ibv_send_wr wr = {.num_sge = 1, .opcode = opcode, .send_flags = IBV_SEND_SIGNALED};
+    struct dapl_verbs_prepared prepared = {wr, wr, wr};
+    prepared.inlined.send_flags |= IBV_SEND_INLINE;
+    return prepared;
+}
+
 static DAT_RETURN build(struct dapl_qp *qp)
 {
     const struct dapl_ep_view *ep = qp->ep;
@@ -169,9 +177,8 @@ static DAT_RETURN build(struct dapl_qp *qp)
     qp->max_gathered_inline = device->gathers_inline ? qp->max_inline : 0;
     qp->max_read_segments = DAPL_MAX(device->attr.max_sge_rd, 1);
     qp->receive.num_sge = 1;
-    qp->inline_send = qp->send =
-        (struct ibv_send_wr){.num_sge = 1, .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED};
-    qp->inline_send.send_flags |= IBV_SEND_INLINE;
+    qp->send = prepare(IBV_WR_SEND);
+    qp->write = prepare(IBV_WR_RDMA_WRITE);
     return enrol(qp) ? DAT_SUCCESS : DAPL_NO_MEMORY;
 }
 

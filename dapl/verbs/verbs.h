@@ -44,7 +44,7 @@ struct dapl_device {
     bool gathers_inline;        /* an inline request may have several segments */
     int users;                  /* the IA, and each QP that is not stuck */
     struct dapl_list stuck_qps; /* that the driver would not destroy */
-    bool omits_last_wqe; /* that event has not come, so nobody waits for it */
+    bool omits_last_wqe;        /* that event has not come, so nobody waits for it */
     struct dapl_watch async_watch;
     struct ibv_async_event postponed[DAPL_VERBS_MAX_POSTPONED];
     int postponed_count;
@@ -67,9 +67,15 @@ struct dapl_verbs_share {
     uint32_t reserved; /* those that the CQ has room for; under the EP's lock */
 };
 
+/* One operation's work requests, filled in advance. */
+struct dapl_verbs_prepared {
+    struct ibv_send_wr inlined, by_address; /* one segment, signalled */
+    struct ibv_send_wr any;
+};
+
 struct dapl_qp {
-    /* Work requests for one segment and no flags, filled in advance. The EP's lock guards them. */
-    struct ibv_send_wr inline_send, send;
+    /* For posts with no flag but suppression. The EP's lock guards them. */
+    struct dapl_verbs_prepared send, write;
     struct ibv_recv_wr receive;
     union {
         struct ibv_send_wr *request;
