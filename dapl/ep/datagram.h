@@ -1,7 +1,7 @@
 /*
- * The peers of a datagram (UD) endpoint, for which connecting only resolves an address. The consumer
- * holds each twice, as an event's context and as an address handle, and it goes when both are freed,
- * or with the EP. The IA's lock guards them.
+ * The peers of a datagram (UD) endpoint, for which connecting only resolves an address. The
+ * consumer holds each twice, as an event's context and as an address handle, and it goes when both
+ * are freed, or with the EP. The IA's lock guards them.
  */
 #ifndef DAPL_EP_DATAGRAM_H
 #define DAPL_EP_DATAGRAM_H

@@ -10,6 +10,15 @@ unsigned dapl_ep_traits(const struct dapl_ep *ep)
            (ia->can.local_completions ? DAPL_TRAIT_LOCAL_COMPLETIONS : 0);
 }
 
+uint32_t dapl_ep_room(const struct dapl_ep *ep, bool is_receive, uint32_t wanted)
+{
+    const uint32_t depth = is_receive ? ep->attr.max_recv_dtos : ep->attr.max_request_dtos;
+    if (!ep->view.qp || wanted > depth)
+        return depth;
+    const uint32_t room = dapl_tp_qp_room(ep->view.qp, is_receive, wanted);
+    return DAPL_MIN(room, depth);
+}
+
 void dapl_ep_update(struct dapl_ep *ep)
 {
     dapl_assert_ia_locked(ep->object.ia);
@@ -22,9 +31,9 @@ void dapl_ep_update(struct dapl_ep *ep)
     const bool plain_requests = !ep->view.datagram;
     ep->requests.room_end = ep->receives.room_end = 0;
     ep->requests.limit =
-        plain_requests && dapl_ep_takes(ep, DAPL_OP_SEND) ? ep->attr.max_request_dtos : 0;
+        plain_requests && dapl_ep_takes(ep, DAPL_OP_SEND) ? dapl_ep_room(ep, false, 0) : 0;
     ep->receives.limit =
-        plain_receives && dapl_ep_takes(ep, DAPL_OP_RECEIVE) ? ep->attr.max_recv_dtos : 0;
+        plain_receives && dapl_ep_takes(ep, DAPL_OP_RECEIVE) ? dapl_ep_room(ep, true, 0) : 0;
     dapl_lock_set_short_path(&ep->object.lock, !ep->stopped);
 }
 

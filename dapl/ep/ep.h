@@ -88,6 +88,10 @@ unsigned dapl_ep_traits(const struct dapl_ep *ep);
 /* Derives what posts and completions look at from the state, the QP and the marks. Both locks. */
 void dapl_ep_update(struct dapl_ep *ep);
 
+/* Needs the EP's lock. How many operations a queue may have outstanding, having tried for `wanted`.
+ */
+uint32_t dapl_ep_room(const struct dapl_ep *ep, bool is_receive, uint32_t wanted);
+
 /* It holds this many receive buffers: signals each mark that is passed, once. Under any lock. */
 void dapl_ep_check_watermarks(struct dapl_ep *ep, int64_t buffers);
 

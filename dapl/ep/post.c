@@ -108,10 +108,14 @@ static uint32_t shadow_flags(const struct dapl_ep *ep, const struct dapl_request
 bool dapl_ep_has_room(struct dapl_ep *ep, enum dapl_op op)
 {
     dapl_assert_locked(&ep->object.lock);
-    if (op == DAPL_OP_RECEIVE)
-        return dapl_queue_outstanding(&ep->receives) < (uint64_t)ep->attr.max_recv_dtos;
-    const uint64_t head = atomic_load_explicit(&ep->requests.head, memory_order_acquire);
-    return ep->requests.tail - head - (head < ep->marker_end) < (uint64_t)ep->attr.max_request_dtos;
+    const bool is_receive = op == DAPL_OP_RECEIVE;
+    struct dapl_queue *queue = queue_for(ep, op);
+    const uint64_t head = atomic_load_explicit(&queue->head, memory_order_acquire);
+    const uint32_t wanted = queue->tail - head - (!is_receive && head < ep->marker_end) + 1;
+    const uint32_t room = dapl_ep_room(ep, is_receive, wanted);
+    if (queue->limit && wanted <= room)
+        queue->limit = room;
+    return wanted <= room;
 }
 
 static struct dapl_evd *evd_for(const struct dapl_ep *ep, enum dapl_op op)

@@ -135,6 +135,8 @@ void dapl_ep_drop_qp(struct dapl_ep *ep)
         dapl_ep_stop_qp(ep);
     dapl_binder_end(&ep->binder);
     dapl_evd_watch(ep->request_evd, &ep->watching_requests, false);
+    if (!dapl_tp_qp_is_quiet(ep->view.qp))
+        dapl_tp_qp_await_quiet(ep->view.qp);
 
     /* No completion may outlive the QP, since each points at its shadow. */
     lock_evds(ep);
@@ -279,15 +281,15 @@ struct dapl_request dapl_ep_early_receive(const struct dapl_ep *ep, const struct
 void dapl_ep_post_early_receives(struct dapl_ep *ep)
 {
     dapl_lock(&ep->object.lock);
-    for (uint64_t i = ep->receives.head; i < ep->receives.tail; i++) {
+    const uint32_t count = dapl_queue_outstanding(&ep->receives);
+    int error = dapl_ep_room(ep, true, count) < count ? ENOMEM : 0;
+    for (uint64_t i = ep->receives.head; i < ep->receives.tail && !error; i++) {
         struct dapl_dto *dto = &ep->receives.slots[i & ep->receives.mask];
         const struct dapl_request request = dapl_ep_early_receive(ep, dto);
-        const int error = dapl_tp_post_receive(ep->view.qp, dto, &request);
-        if (error) {
-            dapl_ep_signal(&ep->view, error == ENOTCONN ? DAPL_SIGNAL_FLUSHED : DAPL_SIGNAL_FAILED);
-            break;
-        }
+        error = dapl_tp_post_receive(ep->view.qp, dto, &request);
     }
+    if (error)
+        dapl_ep_signal(&ep->view, error == ENOTCONN ? DAPL_SIGNAL_FLUSHED : DAPL_SIGNAL_FAILED);
     dapl_unlock(&ep->object.lock);
     free(ep->early_segments);
     ep->early_segments = NULL;

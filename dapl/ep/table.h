@@ -1,6 +1,7 @@
 /*
  * The endpoint state machine: a pure function from an endpoint's traits, its state and an input to
- * the next state, the actions to take and the event to post. machine.c applies it, for every provider.
+ * the next state, the actions to take and the event to post. machine.c applies it, for every
+ * provider.
  */
 #ifndef DAPL_EP_TABLE_H
 #define DAPL_EP_TABLE_H
@@ -112,7 +113,8 @@ struct dapl_ep_step {
     DAT_EVENT_NUMBER cause; /* the terminal event to come; 0 leaves it as it is */
 };
 
-struct dapl_ep_step dapl_ep_next(unsigned traits, enum dapl_ep_state state, enum dapl_ep_input input);
+struct dapl_ep_step dapl_ep_next(unsigned traits, enum dapl_ep_state state,
+                                 enum dapl_ep_input input);
 unsigned dapl_ep_properties(unsigned traits, enum dapl_ep_state state);
 enum dapl_ep_input dapl_ep_input_of(enum dapl_cm_event event);
 

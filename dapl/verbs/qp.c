@@ -5,8 +5,8 @@
 #include "dapl/verbs/objects.h"
 
 enum {
-    FIRST_ROOM = 1 << 30, /* operations of each queue that a new QP's rings have room for */
-    MOST_EXTRAS = 1024,   /* work requests for the later segments of split reads */
+    FIRST_ROOM = 16,    /* operations of each queue that a new QP's rings have room for */
+    MOST_EXTRAS = 1024, /* work requests for the later segments of split reads */
 };
 
 /* Always enough for one read, and for a queue full of them unless that is very deep. */

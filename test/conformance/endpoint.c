@@ -117,8 +117,9 @@ TEST(attributes_beyond_the_limits_are_refused)
     const struct {
         DAT_COUNT *field, limit;
     } limits[] = {
-        {&attr.max_recv_dtos, node->attr.max_dto_per_ep},
-        {&attr.max_request_dtos, node->attr.max_dto_per_ep},
+        /* A queue may be deeper than is advertised, if the adapter can make it. */
+        {&attr.max_recv_dtos, 1 << 24},
+        {&attr.max_request_dtos, 1 << 24},
         {&attr.max_recv_iov, node->attr.max_iov_segments_per_dto},
         {&attr.max_request_iov, node->attr.max_iov_segments_per_dto},
         {&attr.max_rdma_read_in, node->attr.max_rdma_read_per_ep_in},
@@ -234,7 +235,7 @@ TEST(refused_modify_changes_nothing)
     FAILS(DAT_INVALID_PARAMETER, dat_ep_modify(ep, DAT_EP_FIELD_PZ_HANDLE, NULL));
 
     change.recv_evd_handle = evd_make(p.client.node, 1, DAT_EVD_DTO_FLAG);
-    change.ep_attr.max_request_dtos = p.client.node->attr.max_dto_per_ep + 1;
+    change.ep_attr.max_request_dtos = INT32_MAX;
     FAILS(DAT_INVALID_PARAMETER,
           dat_ep_modify(ep, DAT_EP_FIELD_RECV_EVD_HANDLE | DAT_EP_FIELD_EP_ATTR_MAX_REQUEST_DTOS,
                         &change));

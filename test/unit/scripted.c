@@ -146,6 +146,8 @@ void dapl_tp_mw_destroy(struct dapl_pd *pd, struct dapl_mw *mw) {}
 void dapl_tp_cq_reserve(struct dapl_cq *cq, uint64_t depth) {}
 void dapl_tp_cq_arm(struct dapl_cq *cq, bool solicited_only) {}
 bool dapl_tp_qp_is_quiet(const struct dapl_qp *qp) { return true; }
+void dapl_tp_qp_await_quiet(struct dapl_qp *qp) {}
+uint32_t dapl_tp_qp_room(struct dapl_qp *qp, bool is_receive, uint32_t wanted) { return UINT32_MAX; }
 void dapl_tp_qp_destroy(struct dapl_qp *qp) {}
 int dapl_tp_post_bind(struct dapl_qp *qp, struct dapl_dto *dto, const struct dapl_bind *bind,
                       DAT_RMR_CONTEXT *key) { return EOPNOTSUPP; }
