@@ -35,8 +35,10 @@ static DAT_RETURN open_adapter(struct dapl_ia *ia, const char *instance)
 
 static DAT_RETURN out_of_resources(const char *name, int error)
 {
-    dapl_open_fault("cannot open %s: %s; check the limits that ulimit -a shows", name,
-                    strerror(error));
+    const char *limits = error == EMFILE   ? "ulimit -n"
+                         : error == EAGAIN ? "ulimit -u and ulimit -v" /* a thread, or its stack */
+                                           : "ulimit -v";
+    dapl_open_fault("cannot open %s: %s; check %s", name, strerror(error), limits);
     return DAPL_NO_MEMORY;
 }
 

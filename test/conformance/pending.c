@@ -64,8 +64,9 @@ static const struct sharing {
 
 TEST_EACH(everything_is_freed_and_the_ia_closed, sharings)
 {
-    pair_connected();
+    const struct pair first = pair_connected();
     node_close(client_node(), ABRUPT);
+    expect_loss(&first.server);
     const struct usage before = usage_now();
 
     DAT_SRQ_HANDLE srq = row->has_srq ? srq_make(client_node(), 4) : NULL;

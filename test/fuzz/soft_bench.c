@@ -5,6 +5,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "dapl/soft/qp/adapter.h"
+#include "dapl/soft/qp/life.h"
+#include "dapl/soft/qp/progress.h"
+
 #define REQUIRE(condition) ((condition) ? (void)0 : (fprintf(stderr, "%s\n", #condition), abort()))
 
 enum { DEPTH = 32, SEGMENTS = 3, REGION_SIZE = 20000, FILLER = 0x5a };
@@ -31,9 +35,9 @@ void dapl_ep_signal(const struct dapl_ep_view *view, enum dapl_ep_signal signal)
     REQUIRE(view == &bench.ep && signal);
 }
 
-void soft_conn_hear(struct soft_conn *conn, unsigned news)
+static void hear(struct soft_qp_owner *owner, unsigned news)
 {
-    REQUIRE(!conn && news);
+    REQUIRE(owner && news);
 }
 
 void dapl_srq_ran_low(struct dapl_srq *srq)
@@ -181,13 +185,16 @@ static void make_regions(void)
 static void set_up(void)
 {
     if (!bench.ia.device) {
+        bench.ia.settings.soft_lease = SOFT_LEASE_NEVER;
+        bench.ia.settings.soft_ring_max = INT32_MAX;
         REQUIRE(dapl_loop_init(&bench.ia.loop, &bench.ia.mutex) == 0);
-        REQUIRE(soft_device_open(&bench.ia) == DAT_SUCCESS);
+        REQUIRE(soft_adapter_open(&bench.ia));
         REQUIRE(dapl_tp_pd_create(&bench.ia, &bench.pd) == DAT_SUCCESS);
         REQUIRE(dapl_tp_pd_create(&bench.ia, &bench.other_pd) == DAT_SUCCESS);
         REQUIRE(dapl_tp_cq_create(&bench.ia, NULL, &bench.cq_lock, 0, &bench.cq) == DAT_SUCCESS);
     }
     make_regions();
+    soft_lease_give_up(bench.ia.device, &bench.cq->lease);
     bench.has_failed[0] = bench.has_failed[1] = false;
     bench.requests = (struct dapl_queue){.slots = bench.request_slots, .mask = DEPTH - 1};
     bench.receives = (struct dapl_queue){.slots = bench.receive_slots, .mask = DEPTH - 1};
@@ -235,13 +242,15 @@ static void consumer_move(struct script *script, uint8_t move)
     else if (move == 10)
         dapl_tp_cq_arm(bench.cq, false);
     else if (move == 11)
-        device->tick.expired(&device->tick);
+        device->idle_timer.expired(&device->idle_timer);
     else if (move == 12)
         soft_qp_finish(bench.ep.qp);
     else if (move == 13)
-        soft_qp_attend(bench.ep.qp, EPOLLIN);
+        soft_progress_attend(bench.ep.qp, EPOLLIN);
+    else if (move == 14) /* a lease that never expires, so that an input does the same each time */
+        soft_lease_keep(device, &bench.cq->lease, DAPL_NEVER / 2);
     else
-        poll_cq(move == 14 ? 40 : 1);
+        poll_cq(move == 15 ? 40 : 1);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
@@ -253,12 +262,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     set_up();
     REQUIRE(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, fds) == 0);
     setsockopt(fds[0], SOL_SOCKET, SO_SNDBUF, &(int){8192}, sizeof(int));
-    struct dapl_watch watch = {.fd = fds[0]};
-    struct soft_link *link = peer_make_link(&bench.ia.loop, &watch);
+    struct soft_qp_owner owner = {hear};
+    struct soft_link *link = peer_make_link(fds[0]);
     REQUIRE(link);
     soft_qp_attach(bench.ep.qp, link);
-    soft_qp_start(bench.ep.qp, NULL);
-    soft_qp_attend(bench.ep.qp, 0);
+    soft_qp_start(bench.ep.qp, &owner, script_byte(&script) & SOFT_GREETS_SRQ);
 
     while (script.left) {
         const uint8_t move = script_byte(&script) % 32;
@@ -269,10 +277,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     }
 
     shutdown(fds[1], SHUT_WR);
-    soft_qp_attend(bench.ep.qp, EPOLLIN | EPOLLRDHUP);
+    soft_progress_attend(bench.ep.qp, EPOLLIN | EPOLLRDHUP);
     dapl_tp_qp_error(bench.ep.qp);
     tear_down();
-    link->ops->part(link);
+    link->ops->close(link);
     link->ops->destroy(link);
     close(fds[0]);
     close(fds[1]);

@@ -6,7 +6,7 @@
 #ifndef TEST_FUZZ_SOFT_BENCH_H
 #define TEST_FUZZ_SOFT_BENCH_H
 
-#include "dapl/soft/qp.h"
+#include "dapl/soft/qp/qp.h"
 
 struct script {
     const uint8_t *bytes;
@@ -20,7 +20,7 @@ uint8_t script_byte(struct script *script);
 struct soft_frame script_frame(struct script *script);
 
 /* The target's part. `fd` is the peer's end of the socket. */
-struct soft_link *peer_make_link(struct dapl_loop *loop, struct dapl_watch *watch);
+struct soft_link *peer_make_link(int own_fd);
 void peer_move(struct script *script, struct soft_link *link, int fd);
 
 #endif

@@ -1,9 +1,11 @@
 /* The soft provider's stream of frames, as a TCP peer sends it: whole, in pieces, or as noise. */
 #include "test/fuzz/soft_bench.h"
 
-struct soft_link *peer_make_link(struct dapl_loop *loop, struct dapl_watch *watch)
+#include "dapl/soft/link/tcp.h"
+
+struct soft_link *peer_make_link(int own_fd)
 {
-    return soft_tcp_create(loop, watch);
+    return soft_tcp_create(own_fd);
 }
 
 static void say(int fd, const void *bytes, size_t size)

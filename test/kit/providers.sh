@@ -12,9 +12,13 @@ isolated() { # COMMAND...
     fi
 }
 
-on_soft() { # shm|shm-no-cma|tcp|tcp-ipv6 PROGRAM [OPTION...]
+on_soft() { # shm|shm-no-cma|shm-no-lease|shm-lease|tcp|tcp-lease|tcp-ipv6 PROGRAM [OPTION...]
     local settings=(DAPL_SOFT_PATH="${1%%-*}") ia=(soft)
     [ "$1" != shm-no-cma ] || settings+=(DAPL_SOFT_CMA=0)
+    case $1 in
+    *-no-lease) settings+=(DAPL_SOFT_LEASE=never) ;;
+    *-lease) settings+=(DAPL_SOFT_LEASE=always) ;;
+    esac
     if [ "$1" = tcp-ipv6 ]; then
         if ! isolated ip -6 address show dev lo | grep -q '::1/'; then
             skip "$2 on $1" 'this host has no IPv6'

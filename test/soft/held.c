@@ -57,7 +57,7 @@ static void run_to_the_copy(pid_t pid)
 
 static struct side hold_initiator(DAT_DTO_COMPLETION_STATUS outcome, struct region *sink)
 {
-    require_cma();
+    require_cross_memory();
     struct side side = side_fork(write_twice, &outcome);
     target_helps = keep_to_processor(1);
     side_connect(&side);

@@ -39,7 +39,7 @@ TEST_EACH(settings_choose, choices)
 }
 
 /* As a container's profile does. The provider's thread inherits the filter. */
-static void forbid_cma(unsigned action)
+static void forbid_cross_memory(unsigned action)
 {
     struct sock_filter filter[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
@@ -93,13 +93,13 @@ static const struct ban {
     {"would_kill_for_it_and_the_setting_is_off", "0", SECCOMP_RET_KILL_PROCESS},
 };
 
-TEST_EACH(shared_memory_does_without_cma_where_the_system, bans)
+TEST_EACH(shared_memory_does_without_cross_memory_attach_where_the_system, bans)
 {
     setenv("DAPL_SOFT_PATH", "auto", 1);
     setenv("DAPL_SOFT_CMA", "1", 1);
     struct side side = side_fork(be_the_other_side, NULL);
     setenv("DAPL_SOFT_CMA", row->setting, 1);
-    forbid_cma(row->action);
+    forbid_cross_memory(row->action);
     struct region local;
     connect_and_transfer(&side, &local);
     EQUAL(shared_memories(getpid()), 1);
@@ -107,9 +107,9 @@ TEST_EACH(shared_memory_does_without_cma_where_the_system, bans)
     side_finish(&side);
 }
 
-TEST(rdma_with_cma_needs_nothing_of_the_target)
+TEST(rdma_with_cross_memory_attach_needs_nothing_of_the_target)
 {
-    require_cma();
+    require_cross_memory();
     struct side side = side_fork(be_the_other_side, NULL);
     struct region local;
     const struct region remote = connect_and_transfer(&side, &local);
@@ -145,7 +145,7 @@ static void end_the_main_thread(struct side *side, const void *plan)
 
 TEST(large_send_arrives_from_a_process_whose_main_thread_has_ended)
 {
-    require_cma();
+    require_cross_memory();
     struct side side = side_fork(end_the_main_thread, NULL);
     side_connect(&side);
     const struct region inbox = region_make(side.end.node, LARGE, LOCAL_ACCESS);
@@ -156,4 +156,39 @@ TEST(large_send_arrives_from_a_process_whose_main_thread_has_ended)
     expect_pattern(inbox.bytes, LARGE, 5);
     side_meet(&side);
     side_finish(&side);
+}
+
+enum { MESSAGES = 20 };
+
+static const struct way {
+    const char *name, *lease, *ring_max, *cross_memory;
+    int segments;
+    const char *counted;
+} ways[] = {
+    {"the_short_path", "never", "65536", "0", 1, "short_path"},
+    {"frames", "never", "65536", "0", 2, "framed"},
+    {"direct_copies_without_leases", "never", "65536", "1", 1, "direct"},
+    {"direct_copies_by_size", "always", "0", "1", 1, "direct"},
+};
+
+TEST_EACH(settings_force_and_counters_show, ways)
+{
+    require_cross_memory();
+    setenv("DAPL_SOFT_LEASE", row->lease, 1);
+    setenv("DAPL_SOFT_RING_MAX", row->ring_max, 1);
+    setenv("DAPL_SOFT_CMA", row->cross_memory, 1);
+    setenv("DAPL_DBG_TYPE", "0x20", 1);
+    capture_begin();
+    const struct pair pair = pair_connected();
+    post_receives(&pair.server, 0, MESSAGES);
+    for (int i = 0; i < MESSAGES; i++) {
+        DAT_LMR_TRIPLET parts[] = {local_part(&pair.client.memory, 0, 8),
+                                   local_part(&pair.client.memory, 8, 8)};
+        OK(dat_ep_post_send(pair.client.ep, row->segments, parts, COOKIE(i), 0));
+        expect_completion(pair.client.requests, i, DAT_DTO_SUCCESS);
+    }
+    OK(dat_ep_disconnect(pair.client.ep, ABRUPT));
+    /* Not all: a QP that has been idle takes the long path once. */
+    const char *counter = strstr(capture_end(), row->counted);
+    CHECK(counter && strtol(counter + strlen(row->counted), NULL, 10) > MESSAGES / 2);
 }

@@ -1,75 +1,136 @@
-/* More processes than processors, and none of them ever gives its processor up. */
+/*
+ * More pollers than processors, and none ever gives its processor up. One that kept it for its time
+ * slice would poll in vain some hundred thousand times a step, however fast or busy the machine.
+ */
 #include "test/soft/side.h"
 
 #include <sched.h>
 
-enum { RANKS = 8, PROCESSORS = 2, LARGE = 256 << 10 };
+enum { RANKS = 8, THREADS = 64, STEPS = 200, LARGE = 256 << 10, FAIR_POLLS = 4096 };
 
-static void keep_to_two_processors(void)
+static const struct crowding {
+    const char *name;
+    int processors, policy;
+} crowdings[] = {{"two_processors", 2, SCHED_OTHER},
+                 {"one_processor", 1, SCHED_OTHER},
+                 {"one_processor_as_a_batch", 1, SCHED_BATCH}};
+
+static void crowd(const struct crowding *crowding)
 {
     cpu_set_t allowed;
     CHECK(sched_getaffinity(0, sizeof(allowed), &allowed) == 0);
-    for (int cpu = CPU_SETSIZE - 1; CPU_COUNT(&allowed) > PROCESSORS; cpu--)
+    for (int cpu = CPU_SETSIZE - 1; CPU_COUNT(&allowed) > crowding->processors; cpu--)
         CPU_CLR(cpu, &allowed);
     CHECK(sched_setaffinity(0, sizeof(allowed), &allowed) == 0);
+    CHECK(sched_setscheduler(0, crowding->policy, &(struct sched_param){0}) == 0);
 }
 
-static void spin_for_success(DAT_EVD_HANDLE evd)
+/* Returns how many polls found nothing. */
+static long spin_for_success(DAT_EVD_HANDLE evd)
 {
     DAT_EVENT event;
+    long polls = 0;
     for (const double give_up = seconds_now() + 1e-6 * options.limit;
          dat_evd_dequeue(evd, &event) != DAT_SUCCESS;)
-        CHECK(seconds_now() < give_up);
+        if (++polls % FAIR_POLLS == 0)
+            CHECK(seconds_now() < give_up);
     EQUAL(DTO(event).status, DAT_DTO_SUCCESS);
+    return polls;
 }
 
-/* In each step every rank needs its neighbour's message, so none can run far ahead. */
+struct place {
+    struct end left, right;
+    struct region in, out;
+    int wasteful_steps;
+};
+
+/* The first of a ring speaks first, so only one at a time has anything to do. */
+static void pass_token(struct place *place, bool is_first)
+{
+    for (int step = 0; step < STEPS; step++) {
+        const size_t size = step % 16 ? 8 : place->in.size;
+        OK(dat_ep_post_recv(place->left.ep, 1, LOCAL(place->in, 0, size), COOKIE(step), 0));
+        pattern_fill(place->out.bytes, size, step);
+        long polls = is_first ? 0 : spin_for_success(place->left.receives);
+        OK(dat_ep_post_send(place->right.ep, 1, LOCAL(place->out, 0, size), COOKIE(step), 0));
+        polls += spin_for_success(place->right.requests);
+        polls += is_first ? spin_for_success(place->left.receives) : 0;
+        expect_pattern(place->in.bytes, size, step);
+        place->wasteful_steps += polls > 16 * FAIR_POLLS;
+    }
+}
+
+/* Beside another program that never yields, a poller does spin for long now and then. */
+static void expect_little_waste(int wasteful_steps, int pollers)
+{
+    if (options.verbose)
+        fprintf(stderr, "%d of %d steps were wasteful\n", wasteful_steps, pollers * STEPS);
+    CHECK(wasteful_steps < pollers * STEPS / 2);
+}
+
 static void run_rank(struct side *side, const void *plan)
 {
-    (void)plan;
     struct node *node = server_node();
-    const struct end left = end_make(node), right = end_make(node);
-    const struct region in = region_make(node, LARGE, LOCAL_ACCESS);
-    const struct region out = region_make(node, LARGE, LOCAL_ACCESS);
+    struct place place = {.left = end_make(node),
+                          .right = end_make(node),
+                          .in = region_make(node, LARGE, LOCAL_ACCESS),
+                          .out = region_make(node, LARGE, LOCAL_ACCESS)};
     struct listener neighbour;
     side_say(side, listener_of(node), sizeof(neighbour));
     side_hear(side, &neighbour, sizeof(neighbour));
-    start_connect(&right, &neighbour);
-    OK(dat_cr_accept(next_request(listener_of(node)), left.ep, 0, NULL));
-    expect_established(&left);
-    expect_established(&right);
-
-    const double start = seconds_now();
-    for (int step = 0; step < options.count / 2; step++) {
-        const size_t size = step % 4 ? 8 : LARGE;
-        pattern_fill(out.bytes, size, step);
-        OK(dat_ep_post_recv(left.ep, 1, LOCAL(in, 0, size), COOKIE(step), 0));
-        OK(dat_ep_post_send(right.ep, 1, LOCAL(out, 0, size), COOKIE(step), 0));
-        spin_for_success(left.receives);
-        expect_pattern(in.bytes, size, step);
-        spin_for_success(right.requests);
-    }
-    if (options.verbose)
-        fprintf(stderr, "%.2f ms a step\n", 2e3 * (seconds_now() - start) / options.count);
+    start_connect(&place.right, &neighbour);
+    OK(dat_cr_accept(next_request(listener_of(node)), place.left.ep, 0, NULL));
+    expect_established(&place.left);
+    expect_established(&place.right);
+    pass_token(&place, *(const int *)plan == 0);
+    side_say(side, &place.wasteful_steps, sizeof(int));
     side_meet(side);
 }
 
-TEST(eight_that_poll_on_two_processors_make_steady_progress)
+TEST_EACH(eight_processes_that_poll_give_way_on, crowdings)
 {
-    keep_to_two_processors();
+    crowd(row);
     struct side sides[RANKS];
     struct listener listeners[RANKS];
     for (int i = 0; i < RANKS; i++) {
-        sides[i] = side_fork(run_rank, NULL);
+        sides[i] = side_fork(run_rank, &i);
         side_hear(&sides[i], &listeners[i], sizeof(listeners[i]));
     }
     for (int i = 0; i < RANKS; i++)
         side_say(&sides[i], &listeners[(i + 1) % RANKS], sizeof(listeners[i]));
-    char done;
-    for (int i = 0; i < RANKS; i++)
-        side_hear(&sides[i], &done, 1);
+    int wasteful_steps = 0;
+    for (int i = 0, steps; i < RANKS; i++) {
+        side_hear(&sides[i], &steps, sizeof(steps));
+        wasteful_steps += steps;
+    }
     for (int i = 0; i < RANKS; i++) {
-        side_say(&sides[i], &done, 1);
+        side_meet(&sides[i]);
         side_finish(&sides[i]);
     }
+    expect_little_waste(wasteful_steps, RANKS);
+}
+
+static void run_thread(void *places, int index)
+{
+    pass_token((struct place *)places + index, index % 2 == 0);
+}
+
+TEST(none_of_many_threads_that_poll_evds_of_their_own_starves)
+{
+    crowd(&crowdings[0]);
+    struct place *places = kit_allocate(THREADS * sizeof(*places));
+    for (int i = 0; i < THREADS; i++) {
+        struct place *place = &places[i];
+        struct node *node = i % 2 ? server_node() : client_node();
+        place->left = place->right = end_make(node);
+        place->in = region_make(node, SLOT, LOCAL_ACCESS);
+        place->out = region_make(node, SLOT, LOCAL_ACCESS);
+        if (i % 2)
+            join(&places[i - 1].left, &place->left);
+    }
+    in_parallel(THREADS, run_thread, places);
+    int wasteful_steps = 0;
+    for (int i = 0; i < THREADS; i++)
+        wasteful_steps += places[i].wasteful_steps;
+    expect_little_waste(wasteful_steps, THREADS);
 }

@@ -4,23 +4,27 @@
 #include <signal.h>
 #include <unistd.h>
 
+#include "test/soft/freezer.h"
+
 enum { WINDOW = 4, MARK = 0x77 };
 
 static const struct revocation {
     const char *name;
     uint32_t size;
-    bool sends;   /* into receives, which a close takes back; otherwise writes, and the LMR goes */
-    bool polls;   /* the target, until that moment */
-    bool stopped; /* the initiator is, at whatever instruction it has reached */
+    bool sends; /* into receives, which a close takes back; otherwise writes, and the LMR goes */
+    bool polls; /* the target, until that moment */
+    enum { RUNS, STOPPED, FROZEN } initiator; /* at whatever instruction it has reached */
 } revocations[] = {
-    {"small_writes", 8, false, false, false},
-    {"small_writes_at_a_poller", 8, false, true, false},
-    {"small_writes_by_a_stopped_process", 8, false, false, true},
-    {"large_writes", 1 << 20, false, false, false},
-    {"large_writes_at_a_poller", 1 << 20, false, true, false},
-    {"large_writes_by_a_stopped_process", 1 << 20, false, true, true},
-    {"large_sends", 1 << 20, true, true, false},
-    {"large_sends_by_a_stopped_process", 1 << 20, true, true, true},
+    {"small_writes", 8, false, false, RUNS},
+    {"small_writes_at_a_poller", 8, false, true, RUNS},
+    {"small_writes_by_a_stopped_process", 8, false, false, STOPPED},
+    {"large_writes", 1 << 20, false, false, RUNS},
+    {"large_writes_at_a_poller", 1 << 20, false, true, RUNS},
+    {"large_writes_by_a_stopped_process", 1 << 20, false, true, STOPPED},
+    {"large_writes_by_a_frozen_process", 1 << 20, false, true, FROZEN},
+    {"large_sends_by_a_frozen_process", 1 << 20, true, true, FROZEN},
+    {"large_sends", 1 << 20, true, true, RUNS},
+    {"large_sends_by_a_stopped_process", 1 << 20, true, true, STOPPED},
 };
 
 static int trials(void)
@@ -74,6 +78,8 @@ static void let_it_run(const struct end *end, const struct region *sink, bool po
 
 TEST_EACH(nothing_lands_after_taking_memory_back_from, revocations)
 {
+    if (row->initiator == FROZEN)
+        require_freezer();
     struct side side = side_fork(stream, row);
     const struct end *end = &side.end;
     struct region sink = region_make(server_node(), row->size, ALL_ACCESS);
@@ -84,8 +90,10 @@ TEST_EACH(nothing_lands_after_taking_memory_back_from, revocations)
             post_sink(end, &sink);
         side_swap(&side, &sink);
         let_it_run(end, &sink, row->polls, 1e-6 * random_below(&random, 4000));
-        if (row->stopped)
+        if (row->initiator == STOPPED)
             side_stop_other(&side);
+        else if (row->initiator == FROZEN)
+            freeze(side.other);
 
         if (row->sends)
             OK(dat_ep_disconnect(end->ep, ABRUPT));
@@ -95,6 +103,8 @@ TEST_EACH(nothing_lands_after_taking_memory_back_from, revocations)
         memset(sink.bytes + sink.size / 2, 0, sink.size / 2);
         memset(sink.bytes, 0, sink.size / 2);
 
+        if (row->initiator == FROZEN)
+            thaw();
         CHECK(kill(side.other, SIGCONT) == 0);
         expect_end(end, row->sends ? DISCONNECTED : BROKEN);
         side_meet(&side);
@@ -107,7 +117,7 @@ TEST_EACH(nothing_lands_after_taking_memory_back_from, revocations)
     side_finish(&side);
 }
 
-/* The sender's memory is its own again too, although the receiver would have read it in place. */
+/* The sender's memory is its own again too, although the send has yet to find a receive. */
 TEST(send_from_a_freed_region_delivers_none_of_its_later_contents)
 {
     const struct pair pair = pair_connected();
@@ -118,7 +128,7 @@ TEST(send_from_a_freed_region_delivers_none_of_its_later_contents)
     memset(source.bytes, MARK, source.size);
     post_sink(&pair.server, &sink);
 
-    next_event(pair.client.requests);
-    next_event(pair.server.receives);
+    CHECK(DTO(next_event(pair.client.requests)).status != DAT_DTO_SUCCESS);
+    CHECK(DTO(next_event(pair.server.receives)).status != DAT_DTO_SUCCESS);
     expect_zeros(sink.bytes, sink.size);
 }

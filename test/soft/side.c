@@ -84,6 +84,15 @@ void side_connect(struct side *side)
     expect_established(&side->end);
 }
 
+struct region region_of(const struct node *node, unsigned char *bytes, size_t size)
+{
+    struct region region = {.bytes = bytes, .size = size};
+    OK(dat_lmr_create(node->ia, DAT_MEM_TYPE_VIRTUAL, (DAT_REGION_DESCRIPTION){.for_va = bytes},
+                      size, node->pz, ALL_ACCESS, DAT_VA_TYPE_VA, &region.lmr, &region.lmr_context,
+                      &region.rmr_context, NULL, NULL));
+    return region;
+}
+
 uint32_t random_below(uint64_t *state, uint32_t limit)
 {
     return dapl_random_next(state) % limit;
@@ -109,7 +118,7 @@ bool path_is(const char *path)
 }
 
 /* Yama lets a parent attach to its child, but the provider needs the reverse too. */
-void require_cma(void)
+void require_cross_memory(void)
 {
     FILE *yama = fopen("/proc/sys/kernel/yama/ptrace_scope", "r");
     const int scope = yama ? fgetc(yama) : '0';

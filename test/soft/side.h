@@ -25,12 +25,15 @@ struct region side_swap(const struct side *side, const struct region *region);
 /* Makes side->end, or resets it, and connects it: the parent accepts. */
 void side_connect(struct side *side);
 
+/* Registers memory that the caller keeps. */
+struct region region_of(const struct node *node, unsigned char *bytes, size_t size);
+
 /* The same numbers in both processes, from the same state. */
 uint32_t random_below(uint64_t *state, uint32_t limit);
 /* How many of the provider's shared memories a process has mapped. */
 int shared_memories(pid_t process);
 bool path_is(const char *path);
 /* Chooses shared memory with cross-memory attach, or skips the test if the system forbids it. */
-void require_cma(void);
+void require_cross_memory(void);
 
 #endif

@@ -8,7 +8,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "dapl/soft/ring.h"
+#include "dapl/soft/link/ring.h"
 
 enum { UNFINISHED_HANDSHAKES_MAX = 256 };
 
@@ -170,10 +170,15 @@ TEST_EACH(greeting_is_hung_up_on_for_a_bad, bad_greetings)
     expect_open_for_business(&listener);
 }
 
-TEST(another_version_is_refused_with_a_message)
+static const struct version {
+    const char *name;
+    uint32_t number;
+} versions[] = {{"the_first", 1}, {"a_later_one", SOFT_VERSION + 1}};
+
+TEST_EACH(version_is_refused_with_a_message_if_it_is, versions)
 {
     const struct listener listener = findable_listener();
-    const uint32_t opening[] = {SOFT_MAGIC, SOFT_VERSION + 1};
+    const uint32_t opening[] = {SOFT_MAGIC, row->number};
     capture_begin();
     const int fd = knock(&listener);
     say(fd, opening, sizeof(opening), -1);
@@ -208,15 +213,18 @@ static const struct bad_frame {
     {"payload_longer_than_its_message", {.type = SOFT_SEND, .size = 16, .total = 8}},
     {"acknowledgement_of_nothing", {.type = SOFT_ACK, .ack = 1}},
     {"response_to_nothing", {.type = SOFT_RESPONSE, .size = 8}},
+    {"claim_to_have_placed_a_message", {.type = SOFT_SEND, .flags = SOFT_PLACED, .total = 8}},
     {"continuation_of_nothing", {.type = SOFT_MORE, .size = 8}},
 };
 
 static void put_in_ring(int fd, int memory_fd, struct soft_frame frame)
 {
-    frame.mark = 1;
+    const uint32_t first_lap = 1, lead = first_lap | frame.size << SOFT_SIZE_SHIFT;
     const off_t place = offsetof(struct soft_shared, ends[0].slots[0]);
-    EQUAL(pwrite(memory_fd, &frame, sizeof(frame), place), sizeof(frame));
-    say(fd, "b", 1, -1);
+    EQUAL(pwrite(memory_fd, &frame, sizeof(frame), place + offsetof(union soft_slot, full.frame)),
+          sizeof(frame));
+    EQUAL(pwrite(memory_fd, &lead, sizeof(lead), place), sizeof(lead));
+    say(fd, "w", 1, -1);
 }
 
 TEST_EACH(only_its_own_connection_is_broken_by, bad_frames)

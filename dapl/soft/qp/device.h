@@ -1,0 +1,40 @@
+/* What the soft transport keeps for one IA. The IA's lock guards it, except where it says. */
+#ifndef DAPL_SOFT_DEVICE_H
+#define DAPL_SOFT_DEVICE_H
+
+#include "dapl/transport.h"
+
+enum { SOFT_QP_GROUPS = 64 }; /* the bits of soft_region.users */
+
+enum soft_lease_setting { SOFT_LEASE_AUTO, SOFT_LEASE_NEVER, SOFT_LEASE_ALWAYS };
+
+struct dapl_device {
+    struct dapl_ia *ia;
+
+    /* keys.h */
+    struct soft_region *regions;
+    uint32_t key_salt;
+    uint32_t regions_used;                 /* those beyond it have never been touched */
+    uint32_t oldest_vacant, newest_vacant; /* a queue through soft_region.next_vacant */
+    uint32_t vacancies;
+    uint64_t random;
+    struct dapl_list groups[SOFT_QP_GROUPS]; /* every QP is in one */
+    unsigned next_group;
+
+    /* progress.h */
+    struct dapl_watch sockets; /* an epoll set of the QPs' sockets */
+    struct dapl_list listed;   /* the QPs that polls look at */
+    struct dapl_timer idle_timer;
+
+    /* lease.h */
+    struct dapl_watch lease_timer;
+    struct dapl_lock lease_lock; /* a leaf */
+    struct dapl_list leases;     /* CQs, under that lock; the first ends soonest */
+};
+
+/* A zone is little but its address, which regions and QPs compare. */
+struct dapl_pd {
+    struct dapl_device *device;
+};
+
+#endif

@@ -1,0 +1,75 @@
+#include "dapl/soft/qp/direct.h"
+
+/* The progress thread stays up this long after an offer, since it wakes too late for the first. */
+#define HELP_TIME (200 * DAPL_USEC)
+
+static bool aim_at_receive(const struct dapl_qp *qp, struct soft_cross_copy *copy)
+{
+    const struct soft_shown_receive *receive =
+        &qp->shm->theirs->receives[qp->out.receives_used % SOFT_RECEIVES_SHOWN];
+    copy->remote = soft_load(&receive->address);
+    copy->key = soft_load(&receive->key);
+    return copy->length <= soft_load(&receive->length);
+}
+
+enum soft_direct soft_direct_move(struct dapl_qp *qp, const struct soft_request *request,
+                                  struct soft_cross_copy *copy)
+{
+    struct soft_shm *shm = qp->shm;
+    const struct soft_work *work = &request->work;
+    const bool reads = request->type == SOFT_READ, sends = request->type == SOFT_SEND;
+    if (soft_takes_receive(request->type, request->flags)) {
+        if (soft_acquire(&shm->theirs->receives_shown) <= qp->out.receives_used)
+            return SOFT_DIRECT_NO_RECEIVE;
+        if (!soft_shm_has_slots(shm, 1))
+            return SOFT_DIRECT_REFUSED;
+    }
+
+    *copy = (struct soft_cross_copy){
+        .remote = request->address, .length = work->length, .key = request->key, .to_peer = !reads};
+    const uint32_t right = sends   ? DAT_MEM_PRIV_LOCAL_WRITE_FLAG
+                           : reads ? DAT_MEM_PRIV_REMOTE_READ_FLAG
+                                   : DAT_MEM_PRIV_REMOTE_WRITE_FLAG;
+    const struct soft_span span = {work->segments, qp->out.offset, work->length,
+                                   reads ? DAT_MEM_PRIV_LOCAL_WRITE_FLAG
+                                         : DAT_MEM_PRIV_LOCAL_READ_FLAG};
+    struct soft_pieces pieces;
+    if ((sends && !aim_at_receive(qp, copy)) || !soft_cross_find_grant(shm, copy, right) ||
+        !soft_span_map(&qp->keys, &span, span.total - span.offset, &pieces))
+        return SOFT_DIRECT_REFUSED;
+
+    copy->local = pieces.iov[0].iov_base;
+    copy->remote += span.offset;
+    copy->length = DAPL_MIN(pieces.iov[0].iov_len, SOFT_FRAME_MAX);
+    if (!soft_cross_copy(shm, copy, span.offset + copy->length == span.total))
+        return SOFT_DIRECT_REFUSED;
+    /* It sees nothing of this, and has to be listed before it can tell us that it polls. */
+    if (!(soft_shm_peer_attention(shm) & SOFT_LISTED))
+        shm->to_notify |= SOFT_WAKE_FOR_NEWS;
+    return SOFT_DIRECT_MOVED;
+}
+
+/* A QP that is put in error withdraws its permits, and then empties the ring. */
+bool soft_direct_is_certain(const struct dapl_qp *qp, const struct soft_cross_copy *copy)
+{
+    soft_fence();
+    return soft_load(copy->permit) == copy->expected &&
+           (soft_shm_peer_attention(qp->shm) & SOFT_LISTED);
+}
+
+uint32_t soft_direct_help(struct dapl_qp *qp)
+{
+    struct soft_cross_copy copy;
+    if (!qp->shm || !soft_cross_find_offer(qp->shm, &copy))
+        return 0;
+    const uint32_t rights = copy.to_peer
+                                ? DAT_MEM_PRIV_REMOTE_READ_FLAG
+                                : DAT_MEM_PRIV_REMOTE_WRITE_FLAG | DAT_MEM_PRIV_LOCAL_WRITE_FLAG;
+    const bool helped =
+        soft_key_find(&qp->keys, copy.key, (uintptr_t)copy.local, copy.length, rights) &&
+        soft_cross_help(qp->shm, &copy);
+    qp->counters.helped += helped;
+    if (!qp->polled && dapl_loop_is_current(&qp->device->ia->loop))
+        qp->helps_until = dapl_now() + HELP_TIME;
+    return helped ? copy.length : 0;
+}

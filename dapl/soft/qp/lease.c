@@ -1,0 +1,65 @@
+#include "dapl/soft/qp/lease.h"
+
+#include <sys/timerfd.h>
+
+static struct soft_lease *soonest(const struct dapl_device *device)
+{
+    return dapl_list_is_empty(&device->leases)
+               ? NULL
+               : dapl_container_of(device->leases.next, struct soft_lease, link);
+}
+
+static void set_timer(const struct dapl_device *device)
+{
+    const struct soft_lease *lease = soonest(device);
+    const struct itimerspec when = {.it_value = dapl_timespec(lease ? lease->end : 0)};
+    timerfd_settime(device->lease_timer.fd, TFD_TIMER_ABSTIME, &when, NULL);
+}
+
+static void set_end(struct dapl_device *device, struct soft_lease *lease, uint64_t end)
+{
+    const bool was_soonest = soonest(device) == lease;
+    dapl_list_remove(&lease->link);
+    lease->end = end;
+    if (end)
+        dapl_list_append(&device->leases, &lease->link);
+    if (was_soonest || soonest(device) == lease)
+        set_timer(device);
+}
+
+void soft_lease_keep(struct dapl_device *device, struct soft_lease *lease, uint64_t now)
+{
+    if (lease->end > now + SOFT_LEASE_TIME / 2 || now < lease->refused_until)
+        return;
+    dapl_lock(&device->lease_lock);
+    set_end(device, lease, now + SOFT_LEASE_TIME);
+    dapl_unlock(&device->lease_lock);
+}
+
+bool soft_lease_give_up(struct dapl_device *device, struct soft_lease *lease)
+{
+    if (!soft_lease_is_held(lease))
+        return false;
+    dapl_lock(&device->lease_lock);
+    set_end(device, lease, 0);
+    dapl_unlock(&device->lease_lock);
+    return true;
+}
+
+void soft_lease_refuse(struct dapl_device *device, struct soft_lease *lease, uint64_t duration)
+{
+    if (device->ia->settings.soft_lease == SOFT_LEASE_AUTO)
+        lease->refused_until = dapl_now() + duration;
+}
+
+struct soft_lease *soft_lease_take_expired(struct dapl_device *device)
+{
+    dapl_lock(&device->lease_lock);
+    struct soft_lease *lease = soonest(device);
+    if (lease && lease->end <= dapl_now())
+        set_end(device, lease, 0);
+    else
+        lease = NULL;
+    dapl_unlock(&device->lease_lock);
+    return lease;
+}

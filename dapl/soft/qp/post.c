@@ -1,0 +1,88 @@
+/* Posting: keeps a record of each operation, and sets a request on its way. */
+#include "dapl/soft/qp/datagram.h"
+#include "dapl/soft/qp/progress.h"
+#include "dapl/soft/qp/receives.h"
+#include "dapl/soft/qp/regions.h"
+#include "dapl/soft/qp/short_path.h"
+
+DAPL_INLINE struct soft_request *record(struct dapl_qp *qp, struct dapl_dto *dto,
+                                        const struct dapl_request *request)
+{
+    static const struct {
+        uint8_t type, flags;
+    } frames[] = {
+        [DAPL_OP_SEND] = {SOFT_SEND, 0},
+        [DAPL_OP_WRITE] = {SOFT_WRITE, 0},
+        [DAPL_OP_READ] = {SOFT_READ, 0},
+        [DAPL_OP_SEND_INVALIDATE] = {SOFT_SEND, SOFT_INVALIDATE},
+        [DAPL_OP_WRITE_IMMEDIATE] = {SOFT_WRITE, SOFT_IMMEDIATE},
+        [DAPL_OP_FETCH_ADD] = {SOFT_FETCH_ADD, 0},
+        [DAPL_OP_COMPARE_SWAP] = {SOFT_COMPARE_SWAP, 0},
+        [DAPL_OP_SEND_DATAGRAM] = {0, 0},
+        [DAPL_OP_BIND] = {0, 0},
+        [DAPL_OP_MARKER] = {SOFT_WRITE, 0},
+    };
+    const size_t index = qp->out.posted++ & qp->out.mask;
+    struct soft_request *slot = &qp->out.requests[index];
+    soft_work_fill(&slot->work, dto, request, &qp->segments[index * qp->request_segments]);
+    slot->type = frames[request->op].type;
+    slot->flags = frames[request->op].flags |
+                  (request->flags & DAT_COMPLETION_SOLICITED_WAIT_FLAG ? SOFT_SOLICITED : 0);
+    slot->fenced = request->flags & DAT_COMPLETION_BARRIER_FENCE_FLAG;
+    slot->address = request->remote_address;
+    slot->key = request->remote_key;
+    if (request->op > DAPL_OP_RECEIVE) {
+        slot->work.value = request->immediate;
+        slot->operands[0] = request->operand;
+        slot->operands[1] = request->swap;
+    }
+    return slot;
+}
+
+static DAPL_NOINLINE void send_at_length(struct dapl_qp *qp)
+{
+    if (qp->state == SOFT_QP_RUNNING)
+        soft_progress_post(qp);
+}
+
+int dapl_tp_post_request(struct dapl_qp *qp, struct dapl_dto *dto,
+                         const struct dapl_request *request)
+{
+    const bool is_plain = request->segment_count == 1 && request->op <= DAPL_OP_WRITE &&
+                          !(request->flags & (DAT_COMPLETION_SOLICITED_WAIT_FLAG |
+                                              DAT_COMPLETION_BARRIER_FENCE_FLAG));
+    /* The peer may be waiting, so the frame goes first and our own record after. */
+    const bool has_gone =
+        is_plain &&
+        soft_short_post(qp, request->op == DAPL_OP_SEND ? SOFT_SHORT_SEND : SOFT_SHORT_WRITE,
+                        request);
+    struct soft_request *slot = record(qp, dto, request);
+    if (request->op == DAPL_OP_SEND_DATAGRAM)
+        soft_datagram_send(qp, slot, request->ah, request->remote_qpn);
+    else if (unlikely(!has_gone))
+        send_at_length(qp);
+    return 0;
+}
+
+/* The window changes at once. Only the completion waits for its turn, and holds back the rest. */
+int dapl_tp_post_bind(struct dapl_qp *qp, struct dapl_dto *dto, const struct dapl_bind *bind,
+                      DAT_RMR_CONTEXT *key)
+{
+    *key = soft_window_bind(qp->ep, bind);
+    return dapl_tp_post_request(qp, dto,
+                                &(struct dapl_request){.op = DAPL_OP_BIND, .flags = bind->flags});
+}
+
+int dapl_tp_post_receive(struct dapl_qp *qp, struct dapl_dto *dto,
+                         const struct dapl_request *request)
+{
+    const size_t index = qp->in.posted++ & qp->in.mask;
+    soft_work_fill(
+        &qp->in.receives[index], dto, request,
+        &qp->segments[(qp->out.mask + 1) * qp->request_segments + index * qp->receive_segments]);
+    if (unlikely(qp->in.intake == SOFT_STARVED))
+        soft_progress_turn(qp);
+    else if (!qp->polled || dto->length > qp->ring_max)
+        soft_receives_show(qp);
+    return 0;
+}

@@ -1,0 +1,84 @@
+/*
+ * A poller spins for as long as its patience, and then yields. What the yield shows sets the next
+ * patience: nobody wanted the processor, so spin longer; another poller gave it back soon, so spin
+ * less; or somebody kept it for a whole time slice, which is worth risking only when spinning has
+ * brought nothing.
+ */
+#include "dapl/soft/qp/yield.h"
+
+#include <sched.h>
+#include <sys/resource.h>
+
+#include "dapl/util/clock.h"
+#include "dapl/util/compiler.h"
+
+#define PATIENCE_STEP 250 /* ns */
+#define PATIENCE_ALONE (32 * DAPL_USEC)
+#define PATIENCE_PER_FIND (2 * DAPL_USEC)
+#define PATIENCE_MAX (2 * DAPL_MSEC)
+#define TIME_SLICE_MIN (700 * DAPL_USEC)
+
+enum { CALM_ENOUGH = 256, CALM_PER_LONE_YIELD = 128, FEW_FINDS = 4, FIRST_TRIAL = 4 };
+
+static _Thread_local struct {
+    uint64_t idle_since, patience;
+    long switches;
+    uint32_t finds;       /* since the last yield */
+    uint32_t calm;        /* signs, since the last switch, that the processor is ours */
+    uint32_t lost_slices; /* in a row, with little found between them */
+} thread;
+
+/*
+ * Two pollers that each share a processor with a busy thread can fall out of step, and then never
+ * run together unless one spins for long. Many pollers on one processor look the same, and there it
+ * is waste. So it is tried, ever more rarely.
+ */
+static uint64_t patience_after_lost_slice(void)
+{
+    const uint32_t lost = thread.lost_slices =
+        thread.finds > FEW_FINDS ? 0 : thread.lost_slices + 1;
+    if (lost >= FIRST_TRIAL && !(lost & (lost - 1)))
+        return PATIENCE_MAX;
+    const uint64_t earned = (thread.finds + 1) * PATIENCE_PER_FIND;
+    return DAPL_MIN(DAPL_MAX(earned, thread.patience / 2), PATIENCE_MAX);
+}
+
+static DAPL_COLD void yield(uint64_t start)
+{
+    struct rusage usage;
+    sched_yield();
+    getrusage(RUSAGE_THREAD, &usage);
+    thread.idle_since = dapl_now();
+    if (usage.ru_nivcsw == thread.switches) {
+        if (thread.patience < PATIENCE_ALONE)
+            thread.patience = 2 * thread.patience + PATIENCE_STEP;
+        thread.calm = DAPL_MIN(thread.calm + CALM_PER_LONE_YIELD, CALM_ENOUGH);
+        return;
+    }
+    if (thread.idle_since - start >= TIME_SLICE_MIN) {
+        thread.patience = patience_after_lost_slice();
+    } else {
+        thread.patience /= 8;
+        thread.lost_slices = 0;
+    }
+    thread.switches = usage.ru_nivcsw;
+    thread.calm = thread.finds = 0;
+}
+
+uint64_t soft_yield_if_idle(uint64_t now, bool had_work)
+{
+    if (had_work) {
+        thread.idle_since = now;
+        thread.finds += thread.finds < PATIENCE_MAX / PATIENCE_PER_FIND;
+        thread.calm += thread.calm < CALM_ENOUGH;
+    } else if (now - thread.idle_since >= thread.patience) {
+        yield(now);
+        return thread.idle_since;
+    }
+    return now;
+}
+
+bool soft_runs_undisturbed(void)
+{
+    return thread.calm >= CALM_ENOUGH;
+}
