@@ -21,12 +21,15 @@ static DAT_RETURN run_out(void)
 DAT_RETURN dapl_cm_open(struct dapl_ia *ia, const char *where, int port)
 {
     (void)port;
+    /* Without a descriptor to spare, the look-up would say that there is no such interface. */
+    const int spare = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (spare < 0 && soft_limit_reached())
+        return run_out();
+    if (spare >= 0)
+        close(spare);
     if (!dapl_address_find_local(where, &ia->address))
         return DAPL_ERROR(DAT_PROVIDER_NOT_FOUND, DAT_NAME_NOT_REGISTERED);
-    errno = 0;
     if (dapl_address_is_wildcard(&ia->address) || !soft_address_is_local(&ia->address)) {
-        if (soft_limit_reached())
-            return run_out();
         dapl_open_absent("%s is not an address of this machine, or its interface is down; "
                          "`ip address` lists them",
                          dapl_address_format(&ia->address).text);

@@ -21,7 +21,7 @@ void soft_socket_tune(int fd);
 /* The name, in the abstract namespace, of the listener for a qualifier. Returns its size. */
 socklen_t soft_local_name(struct sockaddr_un *name, const union dapl_address *host,
                           DAT_CONN_QUAL qualifier);
-/* Whether the address belongs to this network namespace. If not, errno says why. */
+/* Whether the address belongs to this network namespace. */
 bool soft_address_is_local(const union dapl_address *host);
 
 /* The limit of the process that errno points to, with its cure; or NULL. */
