@@ -9,6 +9,7 @@
 #include "dapl/ep/lifecycle.h"
 #include "dapl/evd/async.h"
 #include "dapl/evd/lifecycle.h"
+#include "dapl/inspect/inspect.h"
 #include "dapl/listen/cr.h"
 #include "dapl/listen/listen.h"
 #include "dapl/memory/register.h"
@@ -141,6 +142,7 @@ DAT_RETURN dapl_ia_open(const DAT_NAME_PTR name, DAT_COUNT async_length, DAT_EVD
         dapl_ia_close(ia, DAT_CLOSE_ABRUPT_FLAG);
         return status;
     }
+    dapl_inspect_add(ia);
     *async_evd = evd;
     *handle = ia;
     return DAT_SUCCESS;
@@ -211,6 +213,7 @@ DAT_RETURN dapl_ia_close(DAT_IA_HANDLE handle, DAT_CLOSE_FLAGS flags)
     dapl_ia_lock(ia);
     dapl_cm_close(ia);
     dapl_ia_unlock(ia);
+    dapl_inspect_remove(ia);
     dapl_loop_destroy(&ia->loop);
     dapl_map_clear(&ia->service_points);
     dapl_map_clear(&ia->remote_keys);

@@ -149,6 +149,7 @@ bool dapl_tp_qp_is_quiet(const struct dapl_qp *qp) { return true; }
 void dapl_tp_qp_await_quiet(struct dapl_qp *qp) {}
 uint32_t dapl_tp_qp_room(struct dapl_qp *qp, bool is_receive, uint32_t wanted) { return UINT32_MAX; }
 void dapl_tp_qp_destroy(struct dapl_qp *qp) {}
+void dapl_tp_qp_describe(const struct dapl_qp *qp, struct dapl_qp_description *description) {}
 int dapl_tp_post_bind(struct dapl_qp *qp, struct dapl_dto *dto, const struct dapl_bind *bind,
                       DAT_RMR_CONTEXT *key) { return EOPNOTSUPP; }
 DAT_RETURN dapl_tp_srq_create(struct dapl_pd *pd, struct dapl_srq *srq, struct dapl_lock *srq_lock,
