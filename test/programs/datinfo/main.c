@@ -2,17 +2,22 @@
 #include <stdlib.h>
 
 #include "dapl/util/settings.h"
-#include "test/programs/datinfo/datinfo.h"
+#include "test/programs/datinfo/process/process.h"
 
 static const char usage[] =
-    "Usage: datinfo [--json] [--all]       say which IAs are usable, and why others are not\n"
-    "       datinfo [--json] NAME...       try these, and show their limits and abilities\n"
-    "       datinfo [--json] --check FILE  show how a dat.conf is read, and its bad lines\n"
-    "       datinfo [--json] --settings    list the environment settings\n"
-    "       datinfo --generate             print a dat.conf with the usable entries first\n"
+    "Usage: datinfo [--all]       say which IAs are usable, and why others are not\n"
+    "       datinfo NAME...       try these, and show their limits and abilities\n"
+    "       datinfo --pid PID     look inside a running process, and say what looks wrong\n"
+    "       datinfo --processes   list your processes that have an IA open\n"
+    "       datinfo --check FILE  show how a dat.conf is read, and its bad lines\n"
+    "       datinfo --settings    list the environment settings\n"
+    "       datinfo --generate    print a dat.conf with the usable entries first\n"
+    "  --json   prints JSON, for all but --generate\n"
+    "  --watch  repeats --pid or --processes each second\n"
     "\n"
     "Exit status 0: every NAME is usable or, with no NAME, some IA besides the built-in 'soft';\n"
-    "with --check, no line is bad. 1: otherwise. 2: datinfo itself could not run.\n";
+    "with --check, no line is bad; with --pid or --processes, nothing looks wrong.\n"
+    "1: otherwise. 2: datinfo itself could not run, or could not look at the process.\n";
 
 static int misuse(const char *complaint)
 {
@@ -20,6 +25,14 @@ static int misuse(const char *complaint)
         fprintf(stderr, "datinfo: %s\n", complaint);
     fputs("Try 'datinfo --help'.\n", stderr);
     return EXIT_TROUBLE;
+}
+
+/* 0 if it is not one. */
+static pid_t parse_pid(const char *text)
+{
+    char *end;
+    const long pid = strtol(text, &end, 10);
+    return *end || pid < 1 || pid > INT_MAX ? 0 : (pid_t)pid;
 }
 
 static bool check(const char *path, bool json)
@@ -47,31 +60,44 @@ static bool report(void (*print)(const struct survey *), char *const *names, siz
 int main(int argc, char **argv)
 {
     static const struct option options[] = {
-        {"all", no_argument, NULL, 'a'},      {"check", required_argument, NULL, 'c'},
-        {"generate", no_argument, NULL, 'g'}, {"help", no_argument, NULL, 'h'},
-        {"json", no_argument, NULL, 'j'},     {"settings", no_argument, NULL, 's'},
-        {"version", no_argument, NULL, 'V'},  {0},
+        {"all", no_argument, NULL, 'a'},
+        {"check", required_argument, NULL, 'c'},
+        {"generate", no_argument, NULL, 'g'},
+        {"help", no_argument, NULL, 'h'},
+        {"json", no_argument, NULL, 'j'},
+        {"settings", no_argument, NULL, 's'},
+        {"pid", required_argument, NULL, 'p'},
+        {"processes", no_argument, NULL, 'P'},
+        {"version", no_argument, NULL, 'V'},
+        {"watch", no_argument, NULL, 'w'},
+        {0},
     };
     const char *file = NULL;
-    bool json = false, good = true;
+    bool json = false, watch = false, good = true;
     int mode = 0;
-    for (int option; (option = getopt_long(argc, argv, "ac:ghjsV", options, NULL)) != -1;) {
+    pid_t pid = 0;
+    for (int option; (option = getopt_long(argc, argv, "ac:ghjp:PsVw", options, NULL)) != -1;) {
         if (option == '?')
             return misuse(NULL);
-        if (option != 'j' && mode)
-            return misuse(
-                "give only one of --all, --check, --generate, --settings, --help and --version");
-        if (option == 'j')
-            json = true;
+        if (option == 'j' || option == 'w')
+            *(option == 'j' ? &json : &watch) = true;
+        else if (mode)
+            return misuse("give only one option besides --json and --watch");
         else
             mode = option;
         if (option == 'c')
             file = optarg;
+        if (option == 'p' && !(pid = parse_pid(optarg)))
+            return misuse("--pid takes the number of one process");
     }
     if (mode == 'g' && (json || optind < argc))
         return misuse("--generate takes nothing else; it prints the file on standard output");
     if (mode && optind < argc)
         return misuse("names of IAs go with no option but --json");
+    if (mode == 'p' || mode == 'P' || (watch && !mode && optind == argc))
+        return show_processes(pid, watch, json);
+    if (watch)
+        return misuse("--watch goes with --pid or --processes");
 
     struct dapl_settings settings;
     dapl_settings_load(&settings);
