@@ -12,13 +12,21 @@ isolated() { # COMMAND...
     fi
 }
 
-on_soft() { # shm|shm-no-cma|shm-no-lease|shm-lease|tcp|tcp-lease|tcp-ipv6 PROGRAM [OPTION...]
-    local settings=(DAPL_SOFT_PATH="${1%%-*}") ia=(soft)
-    [ "$1" != shm-no-cma ] || settings+=(DAPL_SOFT_CMA=0)
+# shellcheck disable=SC2034
+soft_paths=(shm shm-no-cma shm-no-lease shm-lease tcp tcp-lease)
+
+choose_soft_path() { # PATH  Puts what forces it in the caller's `settings`.
+    settings=(DAPL_SOFT_PATH="${1%%-*}")
     case $1 in
+    *-no-cma) settings+=(DAPL_SOFT_CMA=0) ;;
     *-no-lease) settings+=(DAPL_SOFT_LEASE=never) ;;
     *-lease) settings+=(DAPL_SOFT_LEASE=always) ;;
     esac
+}
+
+on_soft() { # PATH|tcp-ipv6 PROGRAM [OPTION...]
+    local settings ia=(soft)
+    choose_soft_path "$1"
     if [ "$1" = tcp-ipv6 ]; then
         if ! isolated ip -6 address show dev lo | grep -q '::1/'; then
             skip "$2 on $1" 'this host has no IPv6'

@@ -3,8 +3,10 @@
 # shellcheck source=test/kit/providers.sh
 . test/kit/providers.sh
 
-job() { # PREFIX OPTION...  One case. PREFIX names it, and the options say the rest.
-    check "$1: mpi ${*:2}" isolated "$BUILD/test/mpi" "${@:2}"
+soft_job() { # PATH OPTION...  Its ranks never yield, and close straight after a last post.
+    local settings
+    choose_soft_path "$1"
+    check "$1: mpi ${*:2}" isolated env "${settings[@]}" "$BUILD/test/mpi" soft -l -t 120 "${@:2}"
 }
 
 guest_job() { # IA PEER_IA OPTION...  Soft-RoCE may place the bytes of a packet in any order.
