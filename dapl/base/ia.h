@@ -59,6 +59,7 @@ struct dapl_ia {
     struct dapl_evd *discard_evd;   /* stands in for an EP's NULL DTO EVD */
     struct dapl_evd *async_evd;     /* see evd/async.h */
     struct dapl_list async_link;
+    struct dapl_list inspect_link; /* see inspect/server.c */
     bool owns_async_evd;
     bool injecting, closing, failed, cut_off;
     atomic_uint slow_calls;

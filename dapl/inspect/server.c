@@ -9,12 +9,12 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "dapl/base/ia.h"
 #include "dapl/inspect/inspect.h"
 #include "dapl/inspect/snapshot.h"
 #include "dapl/util/cancel.h"
@@ -28,17 +28,12 @@
 
 enum { BACKLOG = 16, SHORTAGE_PAUSE_MS = 250, UNMAPPED_UID = 65534 };
 
-struct member {
-    struct dapl_ia *ia;
-    struct member *next;
-};
-
 static void start_afresh(void);
 
 /* The first guards the thread's life and comes before the second, which comes before an IA's. */
 static struct dapl_process_lock life_lock = {.rank = DAPL_RANK_PROCESS, .reset = start_afresh};
 static pthread_mutex_t members_mutex;
-static struct member *members; /* changed under both */
+static struct dapl_list members; /* the open IAs; changed under both */
 static pthread_t thread;
 
 /* The spare is given up for a reader, so that a process with no descriptors left can answer. */
@@ -63,7 +58,7 @@ static void drop_descriptors(void)
 static void start_afresh(void)
 {
     pthread_mutex_init(&members_mutex, NULL);
-    members = NULL;
+    dapl_list_init(&members);
     drop_descriptors();
 }
 
@@ -126,8 +121,8 @@ static void answer(void)
     if (may_look(reader)) {
         const uint64_t deadline = dapl_now() + LOCK_TIME;
         pthread_mutex_lock(&members_mutex);
-        for (const struct member *member = members; member; member = member->next)
-            dapl_snapshot_add(&snapshot, member->ia, deadline);
+        dapl_list_each (struct dapl_ia, ia, &members, inspect_link)
+            dapl_snapshot_add(&snapshot, ia, deadline);
         pthread_mutex_unlock(&members_mutex);
         header.status = snapshot.out_of_memory ? DAPL_INSPECT_NO_MEMORY : DAPL_INSPECT_ANSWERED;
         header.size = snapshot.out_of_memory ? 0 : snapshot.size;
@@ -201,16 +196,10 @@ static void stop(void)
 
 void dapl_inspect_add(struct dapl_ia *ia)
 {
-    struct member *member = calloc(1, sizeof(*member)), **last = &members;
-    if (!member)
-        return;
-    member->ia = ia;
     DAPL_HOLD_OFF_CANCEL();
     dapl_process_lock(&life_lock);
-    while (*last)
-        last = &(*last)->next;
     pthread_mutex_lock(&members_mutex);
-    *last = member;
+    dapl_list_append(&members, &ia->inspect_link);
     pthread_mutex_unlock(&members_mutex);
 
     const int error = listener < 0 ? start() : 0;
@@ -225,17 +214,12 @@ void dapl_inspect_remove(const struct dapl_ia *ia)
 {
     DAPL_HOLD_OFF_CANCEL();
     dapl_process_lock(&life_lock);
-    struct member **place = &members;
-    while (*place && (*place)->ia != ia)
-        place = &(*place)->next;
-    struct member *member = *place;
-    if (member) {
-        pthread_mutex_lock(&members_mutex);
-        *place = member->next;
-        pthread_mutex_unlock(&members_mutex);
-        free(member);
-    }
-    if (!members && listener >= 0)
+    pthread_mutex_lock(&members_mutex);
+    dapl_list_each (struct dapl_ia, member, &members, inspect_link)
+        if (member == ia)
+            dapl_list_remove(&member->inspect_link);
+    pthread_mutex_unlock(&members_mutex);
+    if (dapl_list_is_empty(&members) && listener >= 0)
         stop();
     dapl_process_unlock(&life_lock);
 }
