@@ -23,6 +23,8 @@ static void handle_qp_event(struct dapl_qp *qp, enum ibv_event_type type)
         qp->pd->device->omits_last_wqe = false;
         /* For an EP on an SRQ, this is all that shows of a flush. */
         dapl_ep_signal(qp->ep, qp->stopped ? DAPL_SIGNAL_PROGRESS : DAPL_SIGNAL_FLUSHED);
+    } else if (qp->pd->device->is_siw && (type != IBV_EVENT_QP_ACCESS_ERR || qp->has_sent_marker)) {
+        dapl_ep_signal(qp->ep, DAPL_SIGNAL_FLUSHED); /* siw.h says why */
     } else {
         dapl_count(qp->ep->ia, DCNT_IA_ASYNC_QP_ERROR);
         dapl_ep_signal(qp->ep, DAPL_SIGNAL_FAILED);
@@ -150,6 +152,21 @@ static void ready(struct dapl_watch *watch, uint32_t events)
 }
 
 /* The caller is in the middle of ending a connection, so what could end others has to wait. */
+static void handle_or_postpone(struct dapl_device *device, const struct ibv_async_event *event)
+{
+    if (handle_object_event(event))
+        return;
+    device->postponed[device->postponed_count++] = *event;
+    dapl_task_defer(&device->ia->loop, &device->postponed_task);
+}
+
+void dapl_verbs_take_events(struct dapl_device *device)
+{
+    struct ibv_async_event event;
+    while (device->postponed_count < DAPL_VERBS_MAX_POSTPONED && fetch(device, &event))
+        handle_or_postpone(device, &event);
+}
+
 void dapl_tp_qp_await_quiet(struct dapl_qp *qp)
 {
     struct dapl_device *device = qp->pd->device;
@@ -170,9 +187,8 @@ void dapl_tp_qp_await_quiet(struct dapl_qp *qp)
                 return;
             const struct timespec left = dapl_timespec(deadline - now);
             ppoll(&(struct pollfd){device->context->async_fd, POLLIN, 0}, 1, &left, NULL);
-        } else if (!handle_object_event(&event)) {
-            device->postponed[device->postponed_count++] = event;
-            dapl_task_defer(&device->ia->loop, &device->postponed_task);
+        } else {
+            handle_or_postpone(device, &event);
         }
     }
 }

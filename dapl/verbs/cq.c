@@ -4,6 +4,7 @@
 #include "dapl/util/cancel.h"
 #include "dapl/util/log.h"
 #include "dapl/verbs/objects.h"
+#include "dapl/verbs/siw.h"
 
 enum { SINGLE_POLLS = DAPL_VERBS_BATCH - 1 };
 
@@ -151,6 +152,8 @@ static enum dapl_yield complete(struct dapl_cq *cq, const struct ibv_wc *wc, DAT
         return DAPL_YIELD_NOTHING;
     struct dapl_outcome outcome = {.status =
                                        dapl_verbs_status(wc->status, dto->op == DAPL_OP_RECEIVE)};
+    if (dapl_siw_was_cut_short(wc, dto) && cq->device->is_siw)
+        outcome.status = DAT_DTO_ERR_FLUSHED;
     if ((dto->flags & DAPL_DTO_SPLIT) && !is_last_part(dto, &outcome.status))
         return DAPL_YIELD_NOTHING;
     if (wc->status == IBV_WC_SUCCESS && dto->op == DAPL_OP_RECEIVE) {

@@ -9,6 +9,7 @@
 
 #include "dapl/util/log.h"
 #include "dapl/verbs/objects.h"
+#include "dapl/verbs/siw.h"
 
 #define NOT_THERE DAPL_ERROR(DAT_PROVIDER_NOT_FOUND, DAT_NAME_NOT_REGISTERED)
 
@@ -142,6 +143,7 @@ DAT_RETURN dapl_verbs_open(struct dapl_ia *ia, const char *name, int port)
         dapl_verbs_close(ia);
         return status;
     }
+    dapl_siw_open(device);
     dapl_verbs_try_device(device);
     dapl_verbs_derive_limits(ia);
     describe(ia, name);
@@ -162,6 +164,7 @@ void dapl_verbs_device_put(struct dapl_device *device)
     if (--device->users)
         return;
     dapl_verbs_drop_stuck_qps(device);
+    dapl_siw_close(device);
     if (device->context)
         ibv_close_device(device->context);
     free(device);

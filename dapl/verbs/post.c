@@ -289,8 +289,10 @@ int dapl_tp_post_request(struct dapl_qp *qp, struct dapl_dto *dto,
         !request->has_empty_segments)
         return post_prepared(qp, op == DAPL_OP_SEND ? &qp->send : &qp->write, dto, request);
     /* Where a write completes before it arrives, only a read shows that all before it has. */
-    if (op == DAPL_OP_MARKER)
-        op = qp->ep->ia->can.local_completions ? DAPL_OP_READ : DAPL_OP_WRITE;
+    if (op == DAPL_OP_MARKER) {
+        op = qp->ep->ia->can.local_completions && !qp->cannot_read ? DAPL_OP_READ : DAPL_OP_WRITE;
+        qp->has_sent_marker = true;
+    }
     const bool fetches =
         op == DAPL_OP_READ || op == DAPL_OP_FETCH_ADD || op == DAPL_OP_COMPARE_SWAP;
     if (fetches && unlikely(qp->cannot_read))

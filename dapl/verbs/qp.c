@@ -3,6 +3,7 @@
 
 #include "dapl/util/log.h"
 #include "dapl/verbs/objects.h"
+#include "dapl/verbs/siw.h"
 
 enum {
     FIRST_ROOM = 16,    /* operations of each queue that a new QP's rings have room for */
@@ -282,6 +283,7 @@ static bool destroy(struct dapl_qp *qp)
 {
     struct dapl_device *device = qp->pd->device;
     qp->verbs->qp_context = NULL;
+    dapl_siw_forget(qp->verbs);
     if (DAPL_VERBS_CHECK(device, ibv_destroy_qp, qp->verbs))
         return true;
     qp->verbs->qp_context = qp;

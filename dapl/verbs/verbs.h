@@ -41,6 +41,8 @@ struct dapl_device {
 
     /* The rest is the transport's own. */
     struct dapl_verbs_trial found;
+    bool is_siw;
+    struct ibv_cq *siw_spacer;
     bool gathers_inline;        /* an inline request may have several segments */
     int users;                  /* the IA, and each QP that is not stuck */
     struct dapl_list stuck_qps; /* that the driver would not destroy */
@@ -87,6 +89,7 @@ struct dapl_qp {
     int max_read_segments;
     bool cannot_read; /* the peer serves no reads or atomics, so one would never start */
     bool stopped, last_wqe_reached;
+    bool has_sent_marker;
     bool is_held; /* by the CM */
     /* NULL in an orphan, which has outlived its endpoint. Written under its EVDs' locks too. */
     const struct dapl_ep_view *ep;
@@ -121,6 +124,9 @@ void dapl_verbs_close(struct dapl_ia *ia);
  */
 void dapl_verbs_qp_hold(struct dapl_qp *qp);
 void dapl_verbs_qp_release(struct dapl_qp *qp);
+
+/* Takes the device's waiting events now. That signals endpoints, and changes the state of none. */
+void dapl_verbs_take_events(struct dapl_device *device);
 
 /* Where an RC QP leads. Retry counts and timers come from the settings. */
 struct dapl_verbs_path {

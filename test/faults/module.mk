@@ -2,3 +2,7 @@
 $(BUILD)/test/faults: | $(BUILD)/test/unload
 $(BUILD)/test/unload: $(call objects,test/faults/unload/unload.c)
 	$(call link_program)
+
+TEST_PROGRAMS += $(BUILD)/test/siw-control
+$(BUILD)/test/siw-control: $(call objects,test/faults/siw/control.c)
+	$(call link_program,-lrdmacm -libverbs)
