@@ -12,6 +12,8 @@
 #define NOT_THERE DAPL_ERROR(DAT_PROVIDER_NOT_FOUND, DAT_NAME_NOT_REGISTERED)
 
 enum { EVENTS_PER_TURN = 32 };
+/* librdmacm asks ibacm for one route at a time, so only iWARP's connects have a use for more. */
+enum { ROUTE_WORKERS = 1, CONNECT_WORKERS = 16 };
 
 const char dapl_cm_name[] = "CMA";
 
@@ -40,7 +42,7 @@ static void dispatch(struct dapl_cm *cm, const struct cma_event *event)
 {
     if (event->type == RDMA_CM_EVENT_DEVICE_REMOVAL)
         dapl_ia_fail(cm->ia, true, "the adapter was removed");
-    else if (event->type == RDMA_CM_EVENT_ADDR_CHANGE && event->id == cm->sentinel)
+    else if (event->type == RDMA_CM_EVENT_ADDR_CHANGE && event->id == cm->address_id)
         dapl_ia_fail(cm->ia, true, "its address moved to another adapter");
     else if (event->type == RDMA_CM_EVENT_CONNECT_REQUEST)
         cma_on_request(cm, event);
@@ -48,35 +50,54 @@ static void dispatch(struct dapl_cm *cm, const struct cma_event *event)
         cma_on_conn_event(event->id->context, event);
 }
 
+bool cma_take_event(struct dapl_cm *cm)
+{
+    struct cma_event event;
+    if (!fetch(cm, &event))
+        return false;
+    dispatch(cm, &event);
+    return true;
+}
+
 static void channel_ready(struct dapl_watch *watch, uint32_t events)
 {
     (void)events;
     struct dapl_cm *cm = dapl_container_of(watch, struct dapl_cm, watch);
-    struct cma_event event;
     for (int i = 0; i < EVENTS_PER_TURN; i++) {
-        const uint64_t stall = dapl_inject_stall();
-        if (stall) {
+        const uint64_t delay = dapl_inject_stall();
+        if (delay) {
             dapl_watch_change(&cm->ia->loop, watch, 0);
-            dapl_timer_start(&cm->ia->loop, &cm->stall_timer, dapl_now() + stall);
+            dapl_timer_start(&cm->ia->loop, &cm->delay_timer, dapl_now() + delay);
         }
-        if (stall || !fetch(cm, &event))
+        if (delay || !cma_take_event(cm))
             return;
-        dispatch(cm, &event);
     }
 }
 
-static void stall_ended(struct dapl_timer *timer)
+static void delay_ended(struct dapl_timer *timer)
 {
-    struct dapl_cm *cm = dapl_container_of(timer, struct dapl_cm, stall_timer);
-    struct cma_event event;
+    struct dapl_cm *cm = dapl_container_of(timer, struct dapl_cm, delay_timer);
     dapl_watch_change(&cm->ia->loop, &cm->watch, EPOLLIN);
-    if (fetch(cm, &event))
-        dispatch(cm, &event);
+    cma_take_event(cm);
+}
+
+/* IPoIB's P_Key has the bit of a full member, whether or not the port is one. */
+static void find_partition(const struct dapl_cm *cm)
+{
+    struct dapl_device *device = cm->ia->device;
+    const __be16 key = cm->address_id->route.addr.addr.ibaddr.pkey, full = htobe16(0x8000);
+    int index = ibv_get_pkey_index(device->context, device->port, key | full);
+    if (index < 0)
+        index = ibv_get_pkey_index(device->context, device->port, key & ~full);
+    if (index >= 0)
+        device->pkey_index = (uint16_t)index;
 }
 
 /* On RoCE, a change of address shows only as a change in the port's GIDs. */
-static bool notice_address_change(struct dapl_ia *ia, const struct ibv_async_event *event)
+static bool notice_port_change(struct dapl_ia *ia, const struct ibv_async_event *event)
 {
+    if (event->event_type == IBV_EVENT_PKEY_CHANGE)
+        find_partition(ia->cm);
     if (event->event_type != IBV_EVENT_GID_CHANGE || event->element.port_num != ia->device->port)
         return false;
     if (!dapl_address_is_local(&ia->address))
@@ -119,15 +140,15 @@ static DAT_RETURN explain_failure(const struct dapl_ia *ia, const char *where)
 }
 
 /* In the datagram port space, so that its port can never be one that a listener wants. */
-static bool bind_sentinel(struct dapl_cm *cm)
+static bool bind_address(struct dapl_cm *cm)
 {
     cm->channel = DAPL_TRY(NULL, rdma_create_event_channel);
     if (!cm->channel ||
-        DAPL_TRY(-1, rdma_create_id, cm->channel, &cm->sentinel, NULL, RDMA_PS_UDP) != 0 ||
-        DAPL_TRY(-1, rdma_bind_addr, cm->sentinel, &cm->ia->address.any) != 0)
+        DAPL_TRY(-1, rdma_create_id, cm->channel, &cm->address_id, NULL, RDMA_PS_UDP) != 0 ||
+        DAPL_TRY(-1, rdma_bind_addr, cm->address_id, &cm->ia->address.any) != 0)
         return false;
     fcntl(cm->channel->fd, F_SETFL, O_NONBLOCK);
-    errno = cm->sentinel->verbs
+    errno = cm->address_id->verbs
                 ? dapl_watch_add(&cm->ia->loop, &cm->watch, cm->channel->fd, EPOLLIN)
                 : ENODEV;
     return errno == 0;
@@ -137,13 +158,11 @@ static void adopt_port(struct dapl_cm *cm)
 {
     struct dapl_ia *ia = cm->ia;
     struct dapl_device *device = ia->device;
-    const struct rdma_ib_addr *bound = &cm->sentinel->route.addr.addr.ibaddr;
-    cm->is_iwarp = device->context->device->transport_type == IBV_TRANSPORT_IWARP;
-    const int pkey_index =
-        cm->is_iwarp ? -1 : ibv_get_pkey_index(device->context, device->port, bound->pkey);
-    if (pkey_index >= 0)
-        device->pkey_index = (uint16_t)pkey_index;
-    device->claim_event = notice_address_change;
+    const struct rdma_ib_addr *bound = &cm->address_id->route.addr.addr.ibaddr;
+    cm->workers.limit = cma_is_iwarp(cm) ? CONNECT_WORKERS : ROUTE_WORKERS;
+    if (!cma_is_iwarp(cm))
+        find_partition(cm);
+    device->claim_event = notice_port_change;
 
     ia->can.max_connect_data = CMA_CONNECT_DATA;
     ia->can.max_accept_data = CMA_ACCEPT_DATA;
@@ -163,34 +182,19 @@ DAT_RETURN dapl_cm_open(struct dapl_ia *ia, const char *where, int port)
         return DAPL_NO_MEMORY;
     }
     *cm = (struct dapl_cm){
-        .ia = ia, .watch.ready = channel_ready, .stall_timer.expired = stall_ended};
+        .ia = ia, .watch.ready = channel_ready, .delay_timer.expired = delay_ended};
     dapl_list_init(&cm->orphans);
+    cma_workers_init(&cm->workers, &ia->loop);
 
     const DAT_RETURN status =
-        bind_sentinel(cm) ? dapl_verbs_open(ia, ibv_get_device_name(cm->sentinel->verbs->device),
-                                            cm->sentinel->port_num)
-                          : explain_failure(ia, where);
+        bind_address(cm) ? dapl_verbs_open(ia, ibv_get_device_name(cm->address_id->verbs->device),
+                                           cm->address_id->port_num)
+                         : explain_failure(ia, where);
     if (status == DAT_SUCCESS)
         adopt_port(cm);
     else
         dapl_cm_close(ia);
     return status;
-}
-
-void dapl_cm_close(struct dapl_ia *ia)
-{
-    struct dapl_cm *cm = ia->cm;
-    dapl_list_each (struct cma_conn, conn, &cm->orphans, orphan_link)
-        cma_conn_free(conn);
-    dapl_timer_stop(&ia->loop, &cm->stall_timer);
-    dapl_watch_remove(&ia->loop, &cm->watch);
-    if (cm->sentinel)
-        rdma_destroy_id(cm->sentinel);
-    if (cm->channel)
-        rdma_destroy_event_channel(cm->channel);
-    if (ia->device)
-        dapl_verbs_close(ia);
-    free(cm);
 }
 
 /* A listener's context is its service point. Its requests inherit that, and are given their own. */

@@ -1,3 +1,4 @@
+/* What the ways in which a connect fails mean, on InfiniBand and RoCE and on iWARP. */
 #include <errno.h>
 #include <string.h>
 
@@ -37,20 +38,34 @@ int cma_mtu_wanted(const struct cma_event *event)
     return theirs.mtu <= IBV_MTU_4096 ? theirs.mtu : 0;
 }
 
+/*
+ * Adapters report a closed TCP port as ECONNRESET, and an MPA reject as ECONNREFUSED. siw fails
+ * rdma_connect for the first, and says ECONNRESET of the second, so our rejects always have data.
+ */
+static bool is_closed_port(const struct cma_event *event)
+{
+    return event->type == RDMA_CM_EVENT_REJECTED ? event->status == -ECONNRESET && !event->data_size
+                                                 : event->status == -ECONNREFUSED;
+}
+
 struct dapl_cm_report cma_explain_refusal(const struct cma_event *event, bool is_iwarp)
 {
     struct dapl_cm_report report = {.what = DAPL_CM_REFUSED, .why = rdma_event_str(event->type)};
-    if (event->type == RDMA_CM_EVENT_CONNECT_ERROR)
-        return report;
-    if (event->type != RDMA_CM_EVENT_REJECTED) {
+    const bool is_reject = event->type == RDMA_CM_EVENT_REJECTED;
+    if (event->type == RDMA_CM_EVENT_UNREACHABLE || event->status == -ETIMEDOUT ||
+        event->status == -EHOSTUNREACH || event->status == -ENETUNREACH) {
         report.what = DAPL_CM_UNREACHABLE;
-    } else if ((is_iwarp || event->status == REJ_CONSUMER) && is_marked(event)) {
+    } else if (is_reject && (is_iwarp || event->status == REJ_CONSUMER) && is_marked(event)) {
         report.what = DAPL_CM_REJECTED;
         report.data = (struct dapl_private_data){event->data + CMA_REJECT_MARK,
                                                  event->data_size - CMA_REJECT_MARK};
-    } else if (event->status == (is_iwarp ? -ECONNREFUSED : REJ_INVALID_SERVICE_ID)) {
+    } else if (is_iwarp ? is_closed_port(event) : event->status == REJ_INVALID_SERVICE_ID) {
         report.no_listener = true;
         report.why = "no listener";
+    } else if (event->status == -EADDRINUSE || event->status == -EADDRNOTAVAIL) {
+        /* rdma_cm chooses ports without asking TCP. The next attempt gets another. */
+        report.no_listener = true;
+        report.why = "TCP has the local port in use";
     } else if (event->status == REJ_TIMEOUT) {
         report.why = "the peer gave up";
     }

@@ -17,16 +17,26 @@ static int resolve_address(struct cma_conn *conn, bool binds)
                     &conn->peer.any, (int)ia->settings.arp_timeout_ms);
 }
 
+static int look_up_route(struct cma_call *call)
+{
+    const struct cma_conn *conn = dapl_container_of(call, struct cma_conn, call);
+    return DAPL_TRY(-1, rdma_resolve_route, conn->id, conn->route_timeout_ms);
+}
+
 static int resolve_route(struct cma_conn *conn)
 {
     const struct dapl_settings *settings = &conn->cm->ia->settings;
     uint8_t tos = (uint8_t)settings->cm_tos;
     if (settings->cm_tos != DAPL_AUTOMATIC)
         rdma_set_option(conn->id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &tos, sizeof(tos));
-    if (conn->narrow_path.flags)
+    if (conn->own_path.flags)
         return DAPL_TRY(-1, rdma_set_option, conn->id, RDMA_OPTION_IB, RDMA_OPTION_IB_PATH,
-                        &conn->narrow_path, sizeof(conn->narrow_path));
-    return DAPL_TRY(-1, rdma_resolve_route, conn->id, (int)settings->route_timeout_ms);
+                        &conn->own_path, sizeof(conn->own_path));
+    conn->route_timeout_ms = (int)settings->route_timeout_ms;
+    conn->call.run = look_up_route;
+    /* On any other fabric librdmacm first asks ibacm, and waits for its answer without limit. */
+    return cma_is_iwarp(conn->cm) ? look_up_route(&conn->call)
+                                  : cma_call_start(&conn->cm->workers, &conn->call);
 }
 
 enum cma_route_status cma_route_start(struct cma_conn *conn)
@@ -43,24 +53,24 @@ int cma_route_mtu(const struct rdma_cm_id *id)
     return id->route.num_paths > 0 ? id->route.path_rec->mtu : 0;
 }
 
-enum cma_route_status cma_route_narrow(struct cma_conn *conn, int mtu)
+enum cma_route_status cma_route_lower_mtu(struct cma_conn *conn, int mtu)
 {
-    const struct ibv_sa_path_rec *wide = conn->id->route.path_rec;
-    conn->narrow_path = (struct ibv_path_data){
+    const struct ibv_sa_path_rec *found = conn->id->route.path_rec;
+    conn->own_path = (struct ibv_path_data){
         .flags = IBV_PATH_FLAG_GMP | IBV_PATH_FLAG_PRIMARY | IBV_PATH_FLAG_BIDIRECTIONAL,
-        .path = {.dgid = wide->dgid,
-                 .sgid = wide->sgid,
-                 .dlid = wide->dlid,
-                 .slid = wide->slid,
-                 .flowlabel_hoplimit = htobe32(be32toh(wide->flow_label) << 8 | wide->hop_limit),
-                 .tclass = wide->traffic_class,
+        .path = {.dgid = found->dgid,
+                 .sgid = found->sgid,
+                 .dlid = found->dlid,
+                 .slid = found->slid,
+                 .flowlabel_hoplimit = htobe32(be32toh(found->flow_label) << 8 | found->hop_limit),
+                 .tclass = found->traffic_class,
                  .reversible_numpath = PATH_REVERSIBLE | 1,
-                 .pkey = wide->pkey,
-                 .qosclass_sl = htobe16(wide->sl),
+                 .pkey = found->pkey,
+                 .qosclass_sl = htobe16(found->sl),
                  .mtu = (uint8_t)(PATH_EXACTLY | mtu),
-                 .rate = PATH_EXACTLY | wide->rate,
-                 .packetlifetime = PATH_EXACTLY | wide->packet_life_time,
-                 .preference = wide->preference}};
+                 .rate = PATH_EXACTLY | found->rate,
+                 .packetlifetime = PATH_EXACTLY | found->packet_life_time,
+                 .preference = found->preference}};
     rdma_destroy_id(conn->id);
     conn->id = NULL;
     return cma_route_start(conn);
@@ -70,10 +80,9 @@ enum cma_route_status cma_route_advance(struct cma_conn *conn, const struct cma_
 {
     const struct dapl_ia *ia = conn->cm->ia;
     if (event->type == RDMA_CM_EVENT_ROUTE_RESOLVED) {
-        const bool is_too_wide = !conn->narrow_path.flags &&
-                                 ia->settings.ib_mtu != DAPL_AUTOMATIC &&
+        const bool exceeds_cap = !conn->own_path.flags && ia->settings.ib_mtu != DAPL_AUTOMATIC &&
                                  cma_route_mtu(conn->id) > (int)ia->device->mtu;
-        return is_too_wide ? cma_route_narrow(conn, ia->device->mtu) : CMA_ROUTE_FOUND;
+        return exceeds_cap ? cma_route_lower_mtu(conn, ia->device->mtu) : CMA_ROUTE_FOUND;
     }
 
     const bool may_retry = event->status == -ETIMEDOUT && conn->retries_left-- > 0;

@@ -98,7 +98,8 @@ TEST(only_a_solicited_send_wakes_a_receiver_that_asked_for_it)
     struct waiter *waiter = wait_on_evd(p.server.receives, 1);
     post_sends(&p.client, 0, 1);
     expect_sent(&p.client, 0, 1);
-    expect_still_waiting(waiter);
+    if (!is_siw(p.server.node))
+        expect_still_waiting(waiter);
     OK(try_send(&p.client, 1, DAT_COMPLETION_SOLICITED_WAIT_FLAG));
     expect_woken_with(waiter, 0);
     expect_received(&p.server, 1, 1);

@@ -43,7 +43,8 @@ TEST(query_describes_the_adapter_and_the_provider)
     for (int i = 0; i < provider->num_provider_specific_attr; i++)
         CHECK(provider->provider_specific_attr[i].name &&
               provider->provider_specific_attr[i].value);
-    CHECK(node_offers(node, "DAT_IB_RDMA_READ") && node_offers(node, DAT_IB_ATTR_IMMED_DATA));
+    CHECK(node_offers(node, "DAT_IB_RDMA_READ"));
+    EQUAL(node_offers(node, DAT_IB_ATTR_IMMED_DATA), !is_iwarp(node));
     const char *mtu = node_attribute(node, "DAT_IB_TRANSPORT_MTU");
     CHECK(mtu && atoi(mtu) >= 256 && atoi(mtu) <= 4096);
 }

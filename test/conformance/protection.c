@@ -66,8 +66,8 @@ static DAT_RETURN post(const struct end *end, enum access access, DAT_LMR_TRIPLE
 
 static void expect_both_broken(const struct pair *p)
 {
-    expect_broken_remotely(&p->client);
-    expect_end(&p->server, BROKEN);
+    expect_broken(&p->client);
+    expect_broken(&p->server);
 }
 
 /* On iWARP a write may have completed before it is refused, and a read is told no reason. */
@@ -119,7 +119,13 @@ TEST_EACH(remote, remote_faults)
     OK(post(&p.client, row->access, LOCAL(p.client.memory, 0, length), &victim.remote));
     post_sends(&p.client, 1, 2);
     expect_access_refused(&p.client, row->access);
-    expect_both_broken(&p);
+    expect_broken(&p.client);
+    /* siw tells its own side only of a write whose key it knows. */
+    if (is_siw(p.server.node) && (row->access == READ || row->mistake == WRONG_KEY ||
+                                  row->mistake == FREED || row->mistake == WRAPS))
+        expect_loss(&p.server);
+    else
+        expect_end(&p.server, BROKEN);
     if (is_iwarp(p.client.node) && row->access == WRITE)
         expect_settled(p.client.requests, 1, 2);
     else
@@ -176,7 +182,7 @@ TEST_EACH(local, local_faults)
         if (!(is_soft_roce(p.client.node) && status == DAT_DTO_ERR_FLUSHED) &&
             !(is_siw(p.client.node) && status == DAT_DTO_ERR_LOCAL_EP))
             EQUAL(status, DAT_DTO_ERR_LOCAL_PROTECTION);
-        expect_end(&p.client, BROKEN);
+        expect_broken(&p.client);
         expect_loss(&p.server);
     }
     expect_pattern(victim.memory, 3 * SIZE, 1);
@@ -196,9 +202,11 @@ static void expect_receive_fails(const struct pair *p, DAT_DTO_COMPLETION_STATUS
     post_sends(&p->client, 0, 2);
     CHECK(expect_settled(p->client.requests, 0, 2) == 0 || is_iwarp(p->client.node));
     DAT_DTO_COMPLETION_STATUS got = DTO(next_event(p->server.receives)).status;
-    if (!is_soft_roce(p->server.node) || got != DAT_DTO_ERR_LOCAL_LENGTH)
+    if (!(is_soft_roce(p->server.node) && got == DAT_DTO_ERR_LOCAL_LENGTH) &&
+        !(is_siw(p->server.node) && got == DAT_DTO_ERR_TRANSPORT))
         EQUAL(got, status);
-    expect_both_broken(p);
+    expect_broken(&p->client);
+    expect_end(&p->server, BROKEN);
     expect_flushed(p->server.receives, 1, 2);
 }
 

@@ -216,8 +216,8 @@ TEST(send_with_no_receive_waits_or_on_iwarp_ends_the_connection)
     post_receives(&p.client, 1, 2);
     post_sends(&p.client, 0, 1);
     if (is_iwarp(p.client.node)) {
-        expect_broken_remotely(&p.client);
-        expect_broken_remotely(&p.server);
+        expect_broken(&p.client);
+        expect_broken(&p.server);
         expect_settled(p.client.requests, 0, 1);
         expect_flushed(p.client.receives, 1, 2);
         expect_empty(p.server.receives);

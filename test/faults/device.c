@@ -248,6 +248,8 @@ TEST(close_overtakes_the_refusal_of_a_write)
 
 TEST(address_is_taken_away)
 {
+    if (is_iwarp(client_node()))
+        test_skip("an iWARP device reports no change of address");
     struct victim victim = victim_make();
     run("ip address del %s/24 dev %s", victim.address, victim.interface);
     expect_everything_ends(&victim);
@@ -258,6 +260,8 @@ TEST(address_is_taken_away)
 /* The far end goes down, which leaves that port mute (see below), so the IA then joins itself. */
 TEST(carrier_is_lost_and_comes_back)
 {
+    if (is_siw(client_node()))
+        test_skip("siw does not report the carrier");
     struct victim victim = victim_make();
     const char *far_end = far_end_of(&victim);
     run("ip link set %s down", far_end);
@@ -293,7 +297,8 @@ TEST(interface_is_set_down)
     run("ip link set %s up", victim.interface);
 
     /* On Soft-RoCE the QP of the kernel's connection manager is in error from here on. */
-    if (strcmp(node_attribute(client_node(), "DAT_IB_PROVIDER_NAME"), "CMA") != 0)
+    if (is_iwarp(client_node()) ||
+        strcmp(node_attribute(client_node(), "DAT_IB_PROVIDER_NAME"), "CMA") != 0)
         expect_same_ia_to_work_again(&victim.idle.client, server_node());
 }
 

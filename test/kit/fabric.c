@@ -34,7 +34,7 @@ void await_arrival(const struct end *from)
     expect_done(from->requests, 0, DAT_DTO_RDMA_READ, 0);
 }
 
-void expect_broken_remotely(const struct end *end)
+void expect_broken(const struct end *end)
 {
     if (is_siw(end->node))
         expect_loss(end);

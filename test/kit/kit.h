@@ -100,8 +100,8 @@ void require_waiting_sends(void);     /* these two skip the test */
 void require_immediate_data(void);
 /* After its requests have completed, which on iWARP does not show that they have arrived. */
 void await_arrival(const struct end *from);
-void expect_broken_remotely(const struct end *end); /* BROKEN, where the adapter is told why */
-void expect_accept_in_vain(const struct end *end);  /* the requester had given up */
+void expect_broken(const struct end *end);         /* on siw it may be DISCONNECTED */
+void expect_accept_in_vain(const struct end *end); /* the requester had given up */
 
 /* memory.c */
 struct region region_make(struct node *node, size_t size, DAT_MEM_PRIV_FLAGS access);

@@ -41,7 +41,7 @@
 #define expect_loss(...) (HERE, expect_loss(__VA_ARGS__))
 #define expect_any_end(...) (HERE, expect_any_end(__VA_ARGS__))
 #define await_arrival(...) (HERE, await_arrival(__VA_ARGS__))
-#define expect_broken_remotely(...) (HERE, expect_broken_remotely(__VA_ARGS__))
+#define expect_broken(...) (HERE, expect_broken(__VA_ARGS__))
 #define expect_accept_in_vain(...) (HERE, expect_accept_in_vain(__VA_ARGS__))
 #define await_byte(...) (HERE, await_byte(__VA_ARGS__))
 #endif

@@ -83,8 +83,11 @@ START_TEST(only_a_marked_reject_is_the_consumers)
         {RDMA_CM_EVENT_REJECTED, 8, false, false, DAPL_CM_REFUSED, true},
         {RDMA_CM_EVENT_REJECTED, 10, false, true, DAPL_CM_REFUSED, false},
         {RDMA_CM_EVENT_REJECTED, -ECONNREFUSED, true, true, DAPL_CM_REJECTED, false},
-        {RDMA_CM_EVENT_REJECTED, -ECONNREFUSED, true, false, DAPL_CM_REFUSED, true},
+        {RDMA_CM_EVENT_REJECTED, -ECONNREFUSED, true, false, DAPL_CM_REFUSED, false},
         {RDMA_CM_EVENT_REJECTED, -ECONNRESET, true, false, DAPL_CM_REFUSED, false},
+        {RDMA_CM_EVENT_CONNECT_ERROR, -ECONNREFUSED, true, false, DAPL_CM_REFUSED, true},
+        {RDMA_CM_EVENT_CONNECT_ERROR, -EADDRINUSE, true, false, DAPL_CM_REFUSED, true},
+        {RDMA_CM_EVENT_CONNECT_ERROR, -EHOSTUNREACH, true, false, DAPL_CM_UNREACHABLE, false},
         {RDMA_CM_EVENT_UNREACHABLE, -ETIMEDOUT, false, false, DAPL_CM_UNREACHABLE, false},
         {RDMA_CM_EVENT_CONNECT_ERROR, -EINVAL, false, false, DAPL_CM_REFUSED, false},
     };
