@@ -21,7 +21,10 @@ void adapter_open(struct adapter *adapter, const char *name)
              reason && *reason ? reason : "the provider gave no reason");
     }
     call_end("dat_ia_open", status);
-    MUST(dat_ia_query, adapter->ia, NULL, DAT_IA_FIELD_ALL, &adapter->attr, 0, NULL);
+    DAT_PROVIDER_ATTR provider;
+    MUST(dat_ia_query, adapter->ia, NULL, DAT_IA_FIELD_ALL, &adapter->attr, DAT_PROVIDER_FIELD_ALL,
+         &provider);
+    adapter->is_iwarp = provider.rdma_write_for_rdma_read_req;
     MUST(dat_pz_create, adapter->ia, &adapter->pz);
 }
 

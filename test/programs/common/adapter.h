@@ -10,6 +10,7 @@ struct adapter {
     DAT_IA_HANDLE ia;
     DAT_PZ_HANDLE pz;
     DAT_IA_ATTR attr;
+    bool is_iwarp;
 };
 
 void adapter_open(struct adapter *adapter, const char *name);

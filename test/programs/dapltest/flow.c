@@ -243,6 +243,23 @@ static void post_stream(struct flow *flow, uint32_t count)
     await_delivery(flow);
 }
 
+/* On iWARP a send that finds no receive ends the connection, so the receiver answers each queueful.
+ */
+static void stream(struct flow *flow, uint32_t count)
+{
+    bool is_paced = flow->transfer == TRANSFER_SEND && flow->session->adapter.is_iwarp;
+
+    for (uint32_t left = count, part; left > 0; left -= part) {
+        part = is_paced ? MIN(left, flow->receive_depth) : left;
+        if (flow->follows)
+            receive_stream(flow, part);
+        else if (flow->validates)
+            post_checked_stream(flow, part);
+        else
+            post_stream(flow, part);
+    }
+}
+
 /* Runs */
 
 static void iterate(struct flow *flow, uint32_t count)
@@ -257,12 +274,8 @@ static void iterate(struct flow *flow, uint32_t count)
         pingpong_messages(flow, count);
     else if (flow->in_pingpong)
         pingpong_writes(flow, count);
-    else if (flow->follows)
-        receive_stream(flow, count);
-    else if (flow->validates)
-        post_checked_stream(flow, count);
     else
-        post_stream(flow, count);
+        stream(flow, count);
     stats_pause(&flow->stats);
 }
 
