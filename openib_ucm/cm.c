@@ -14,6 +14,7 @@ const char dapl_cm_name[] = "UCM";
 /* A timer that is early costs one empty turn; moving it for every message would cost more. */
 void ucm_schedule(struct dapl_cm *cm)
 {
+    dapl_assert_ia_locked(cm->link.ia);
     const uint64_t deadline = ucm_deadline(&cm->engine);
     if (!dapl_heap_holds(&cm->timer.node) || deadline < cm->timer.node.key)
         dapl_timer_start(&cm->link.ia->loop, &cm->timer, deadline);

@@ -9,6 +9,7 @@ enum { FLAGS = SOCK_NONBLOCK | SOCK_CLOEXEC };
 
 static pthread_mutex_t fork_mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct dapl_list open_descriptors = {&open_descriptors, &open_descriptors};
+static bool inherited_handlers;
 
 static void hold_forks(void)
 {
@@ -31,12 +32,15 @@ static void disown_all_in_child(void)
 {
     dapl_list_each (struct ucm_descriptor, descriptor, &open_descriptors, open_link)
         disown(descriptor);
+    inherited_handlers = true;
     allow_forks();
 }
 
-__attribute__((constructor)) static void watch_forks(void)
+/* Not a constructor: dat/locks.c says why. A fork can make pthread_once run it again. */
+static void watch_forks(void)
 {
-    pthread_atfork(hold_forks, allow_forks, disown_all_in_child);
+    if (!inherited_handlers)
+        pthread_atfork(hold_forks, allow_forks, disown_all_in_child);
 }
 
 static int own_and_allow_forks(struct ucm_descriptor *descriptor, int fd)
@@ -51,6 +55,8 @@ static int own_and_allow_forks(struct ucm_descriptor *descriptor, int fd)
 
 int ucm_descriptor_open(struct ucm_descriptor *descriptor, int family, int type)
 {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
     hold_forks();
     return own_and_allow_forks(descriptor, DAPL_TRY(-1, socket, family, type | FLAGS, 0));
 }

@@ -75,6 +75,7 @@ static void make_handle(struct ucm_link *link, struct ucm_path *path)
 {
     struct ibv_ah_attr attr = ucm_port_path(&link->port, &path->place);
     dapl_ia_unlock(link->ia);
+    dapl_assert_no_lock();
     struct ibv_ah *ah = DAPL_TRY(NULL, ibv_create_ah, link->pd, &attr);
     const int error = errno;
     dapl_ia_lock(link->ia);

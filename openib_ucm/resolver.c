@@ -36,6 +36,7 @@ static void resolve_oldest(struct dapl_task *task)
     struct dapl_pd *pd = resolution->conn->ep->pd;
     pd->holders++;
     dapl_ia_begin_slow_call(resolver->ia);
+    dapl_assert_no_lock();
     struct dapl_ah *ah = dapl_verbs_ah_create(pd, &resolution->path);
     dapl_ia_end_slow_call(resolver->ia);
 
@@ -80,6 +81,7 @@ void ucm_resolver_add(struct ucm_resolver *resolver, struct dapl_conn *conn,
 
 void ucm_resolver_forget(struct ucm_resolver *resolver, struct dapl_conn *conn)
 {
+    dapl_assert_ia_locked(resolver->ia);
     struct resolution *resolution = dapl_map_get(&resolver->by_conn, (uintptr_t)conn);
     if (!resolution)
         return;

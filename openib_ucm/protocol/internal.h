@@ -75,7 +75,7 @@ static inline struct ucm_conn *ucm_conn_of(struct dapl_conn *core)
     return dapl_container_of(core, struct ucm_conn, core);
 }
 
-/* engine.c */
+/* dispatch.c */
 void ucm_timer_start(struct ucm_engine *engine, struct ucm_timer *timer, uint64_t delay);
 void ucm_timer_stop(struct ucm_engine *engine, struct ucm_timer *timer);
 uint64_t ucm_jitter(struct ucm_engine *engine, uint64_t delay);

@@ -93,6 +93,7 @@ static void note(const struct scm_conn *conn, enum scm_type type, bool arrived)
 /* All that a stream ever carries fits the smallest socket buffer. */
 void scm_send(struct scm_conn *conn, const struct scm_message *message)
 {
+    dapl_assert_ia_locked(conn->scm->link->ia);
     uint8_t bytes[SCM_MESSAGE_MAX];
     const size_t size = scm_encode(message, bytes);
     note(conn, message->type, false);
