@@ -167,12 +167,13 @@ void scm_on_answer(struct scm_conn *conn, const struct scm_message *answer)
         else
             fail(conn, (struct dapl_cm_report){.what = DAPL_CM_REJECTED,
                                                .data = {answer->data, answer->size}});
-    } else if (conn->request.size > SCM_DATA_MAX && conn->lookup_failed) {
+    } else if (conn->request.size > SCM_DATA_MAX &&
+               (conn->lookup_failed || runs_upstream(conn->scm, conn->peer.sin_addr))) {
         dapl_error("%s: %s refused %u bytes of private data; upstream's scm takes at most %d",
                    conn->scm->link->ia->name, scm_peer_name(conn).text, conn->request.size,
                    SCM_DATA_MAX);
-        conn->failure.no_listener = false;
-        find_nobody(conn);
+        if (take_over(conn))
+            fail(conn, (struct dapl_cm_report){.what = DAPL_CM_REFUSED, .why = "too much data"});
     } else {
         find_nobody(conn);
     }
