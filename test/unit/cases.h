@@ -16,6 +16,7 @@
 
 void add_table_tests(Suite *suite);
 void add_lock_tests(Suite *suite);
+void add_object_tests(Suite *suite);
 void add_util_tests(Suite *suite);
 void add_device_tests(Suite *suite);
 void add_teardown_tests(Suite *suite);

@@ -11,11 +11,18 @@
 enum { SCRIPT_MAX = 64 };
 
 extern struct script {
+    struct dapl_ep *ep;
     struct dapl_conn conn;
     struct dapl_dto *requests[SCRIPT_MAX], *receives[SCRIPT_MAX];
     int request_count, receive_count;
-    atomic_int disconnects, releases, errors;
+    atomic_int disconnects, releases, errors, polls;
+    atomic_int slow_calls_begun,
+        slow_calls_allowed; /* registering and deregistering wait for this */
+    bool is_silent;         /* completions wake nobody */
 } script;
+
+DAT_IA_HANDLE script_open(void);
+void script_connect(DAT_EP_HANDLE ep, DAT_EVD_HANDLE connection); /* and takes ESTABLISHED */
 
 /* The device reports on an operation; the connection manager reports on the connection. */
 void script_complete(struct dapl_dto *dto, DAT_DTO_COMPLETION_STATUS status);

@@ -10,8 +10,6 @@
 
 enum { DEPTH = 16, PATIENCE_US = 20000000 };
 
-void dat_provider_init(const DAT_PROVIDER_INFO *info, const char *instance);
-
 static DAT_IA_HANDLE ia;
 static DAT_EVD_HANDLE completions, connection;
 static DAT_EP_HANDLE ep;
@@ -34,20 +32,14 @@ static void expect_completion(uint64_t cookie, DAT_DTO_COMPLETION_STATUS status)
 
 static void connect_ep(void)
 {
-    setenv("DAT_OVERRIDE", "/dev/null", 1);
-    dat_provider_init(&(DAT_PROVIDER_INFO){"scripted", 2, 0, DAT_FALSE}, "nowhere 0");
-    DAT_EVD_HANDLE async = NULL;
+    ia = script_open();
     DAT_PZ_HANDLE pz;
-    OK(dat_ia_open("scripted", 8, &async, &ia));
     OK(dat_pz_create(ia, &pz));
     OK(dat_evd_create(ia, SCRIPT_MAX, NULL, DAT_EVD_DTO_FLAG, &completions));
     OK(dat_evd_create(ia, 8, NULL, DAT_EVD_CONNECTION_FLAG, &connection));
     OK(dat_ep_create(ia, pz, completions, completions, connection,
                      &(DAT_EP_ATTR){.max_recv_dtos = DEPTH, .max_request_dtos = DEPTH}, &ep));
-    struct sockaddr peer = {.sa_family = AF_INET};
-    OK(dat_ep_connect(ep, &peer, 1, DAT_TIMEOUT_INFINITE, 0, NULL, DAT_QOS_BEST_EFFORT, 0));
-    script_report(ep, DAPL_CM_ESTABLISHED);
-    ck_assert_int_eq(next(connection).event_number, DAT_CONNECTION_EVENT_ESTABLISHED);
+    script_connect(ep, connection);
 }
 
 static void post_send(uint64_t cookie, DAT_COMPLETION_FLAGS flags)
