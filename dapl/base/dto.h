@@ -127,6 +127,16 @@ DAPL_INLINE uint64_t dapl_queue_outstanding(const struct dapl_queue *queue)
     return queue->tail - head;
 }
 
+/* A device orders a post before its completion, which ThreadSanitizer has to be told. */
+#if DAPL_THREAD_SANITIZER
+#include <sanitizer/tsan_interface.h>
+#define dapl_dto_hand_over(dto) __tsan_release(dto)
+#define dapl_dto_take_back(dto) __tsan_acquire(dto)
+#else
+#define dapl_dto_hand_over(dto) ((void)0)
+#define dapl_dto_take_back(dto) ((void)0)
+#endif
+
 /* Fills the next slot. It counts as posted once queue->tail is set to its end. */
 DAPL_INLINE struct dapl_dto *dapl_queue_stage(struct dapl_queue *queue, enum dapl_op op,
                                               DAT_DTO_COOKIE cookie, uint32_t length,
@@ -138,6 +148,7 @@ DAPL_INLINE struct dapl_dto *dapl_queue_stage(struct dapl_queue *queue, enum dap
     dto->length = length;
     dto->op = op;
     dto->flags = flags;
+    dapl_dto_hand_over(dto);
     return dto;
 }
 

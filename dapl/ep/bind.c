@@ -39,6 +39,7 @@ static DAT_RETURN submit(struct dapl_ep *ep, struct dapl_rmr *rmr, const struct 
         &ep->requests, DAPL_OP_BIND, cookie, 0,
         DAPL_DTO_EXTENDED | (bind->flags & (DAPL_DTO_SUPPRESSED | DAPL_DTO_QUIET)));
     dto->rmr = rmr;
+    dapl_dto_hand_over(dto);
     const int error = dapl_tp_post_bind(ep->view.qp, dto, bind, key);
     if (error == ENOTCONN)
         dapl_ep_signal(&ep->view, DAPL_SIGNAL_FLUSHED);

@@ -151,6 +151,7 @@ DAPL_HOT DAT_RETURN dapl_srq_post_recv(DAT_SRQ_HANDLE handle, DAT_COUNT count,
     struct dapl_dto *dto = srq->free_slots;
     dto->cookie = cookie;
     dto->length = length;
+    dapl_dto_hand_over(dto);
     const int error = dapl_tp_srq_post(srq->queue, dto, &request);
     if (unlikely(error))
         return dapl_object_unlock(&srq->object, dapl_post_error(error));

@@ -122,7 +122,9 @@ DAPL_INLINE const struct ibv_wc *take_from_batch(struct dapl_cq *cq, bool plain)
 
 DAPL_INLINE struct dapl_dto *shadow_of(const struct ibv_wc *wc)
 {
-    return (struct dapl_dto *)(uintptr_t)wc->wr_id;
+    struct dapl_dto *dto = (struct dapl_dto *)(uintptr_t)wc->wr_id;
+    dapl_dto_take_back(dto);
+    return dto;
 }
 
 /* NULL for an orphan. */
