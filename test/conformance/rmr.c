@@ -278,6 +278,8 @@ TEST(send_invalidates_an_endpoints_window)
 TEST(send_cannot_invalidate_a_zones_window)
 {
     struct window w = window_make(ZONE_SCOPE);
+    if (w.client.node->provider.rmr_scope_supported == DAT_RMR_SCOPE_PZ)
+        test_skip("the device has no sends that invalidate");
     struct pair other = pair_connected();
     bind_window(&w, START, LENGTH, REMOTE_ACCESS);
     send_invalidating(&w, DAT_TRUE);
