@@ -62,7 +62,7 @@ static void complete(struct cq *cq, struct work *work, struct ibv_wc wc)
     unlink_work(work);
     wc.wr_id = work->wc.wr_id;
     work->wc = wc;
-    if (wc.status != IBV_WC_SUCCESS) /* the rest is undefined */
+    if (wc.status != IBV_WC_SUCCESS && family->fabric != IWARP) /* the rest is undefined */
         work->wc = (struct ibv_wc){
             .wr_id = wc.wr_id, .status = wc.status, .qp_num = wc.qp_num, .opcode = 0xff};
     else if (wc.opcode == IBV_WC_RECV && record_find(cq->device, wc.qp_num))
@@ -74,7 +74,8 @@ static void complete(struct cq *cq, struct work *work, struct ibv_wc wc)
     append(&cq->ready, work);
 }
 
-/* The requests before this one were not signalled, and the real device has finished them. */
+/* The real device has finished the requests before this one, but for a read that siw let it pass.
+ */
 static void complete_send(struct cq *cq, struct work *work, struct ibv_wc wc)
 {
     struct queue *sends = work->queue;
@@ -86,7 +87,7 @@ static void complete_send(struct cq *cq, struct work *work, struct ibv_wc wc)
         if (reports_earlier) {
             complete(cq, earlier, wc);
             wc.status = IBV_WC_WR_FLUSH_ERR;
-        } else {
+        } else if (!earlier->is_signalled) {
             work_drop(earlier);
         }
     }

@@ -44,6 +44,7 @@ struct work {
     uint64_t number, due;
     struct ibv_wc wc;         /* has the program's wr_id */
     struct ibv_mr *scattered; /* where a small receive waits to be polled */
+    bool is_signalled;
     int segment_count;
     struct ibv_sge segments[]; /* of a receive */
 };

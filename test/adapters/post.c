@@ -102,6 +102,7 @@ static int post_request(struct qp *qp, const struct ibv_send_wr *wr)
     if (error)
         return refusal(error);
     struct work *work = work_add(&qp->sends, wr->wr_id, 0);
+    work->is_signalled = wr->send_flags & IBV_SEND_SIGNALED;
     if (qp->has_failed && family->flushes_from_last_signalled && family->fabric == IWARP) {
         qp_fail(qp); /* siw would refuse it */
         return 0;
