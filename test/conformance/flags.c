@@ -45,7 +45,7 @@ TEST(fence_holds_a_send_until_earlier_reads_are_done)
 {
     const size_t size = 100000;
     struct pair p = pair_connected();
-    struct region near = region_make(p.client.node, size, LOCAL_ACCESS);
+    struct region near = region_for_reads(p.client.node, size);
     struct region far = region_make(p.server.node, 2 * size, ALL_ACCESS);
     for (int round = 0; round < 4; round++) {
         pattern_fill(far.bytes, size, round);

@@ -35,7 +35,7 @@ TEST(both_processes_connect_at_once_and_move_data)
     expect_established(&in);
     expect_established(&out);
 
-    struct region near = region_make(client_node(), 2 * PEER_MEMORY, LOCAL_ACCESS);
+    struct region near = region_for_reads(client_node(), 2 * PEER_MEMORY);
     for (int size = 1; size <= PEER_MEMORY; size *= 32) {
         peer_echo(&in, size);
         peer_echo(&out, size);
@@ -75,7 +75,7 @@ TEST(killed_under_a_stream_of_requests)
     const size_t size = 16 << 10;
     struct peer peer = peer_start(1);
     struct end end = end_joined(&peer);
-    struct region near = region_make(end.node, size, LOCAL_ACCESS);
+    struct region near = region_for_reads(end.node, size);
     for (int i = 0; i < QUEUE_DEPTH; i++) {
         if (i == QUEUE_DEPTH / 2)
             peer_kill(&peer);

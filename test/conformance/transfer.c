@@ -46,7 +46,7 @@ TEST_EACH(every_size_arrives_whole_and_touches_nothing_else, operations)
                                    1023,  1025,  4095,  4096,  4097,   8192,   9001,
                                    16384, 32769, 65535, 65536, 131073, 262144, LARGEST};
     struct pair p = pair_connected();
-    struct region near = region_make(p.client.node, LARGEST + 3 * GUARD, LOCAL_ACCESS);
+    struct region near = region_for_reads(p.client.node, LARGEST + 3 * GUARD);
     struct region far = region_make(p.server.node, LARGEST + 3 * GUARD, ALL_ACCESS);
     bool reads = row->code == DAT_DTO_RDMA_READ;
 
@@ -71,8 +71,8 @@ TEST_EACH(segments_are_taken_in_order, operations)
         {1, 2, 3}, {40, 0, 9}, {0, 9, 0}, {5000, 1, 70000}};
     const size_t stride = 1 << 17;
     struct pair p = pair_connected();
-    struct region near[2] = {region_make(p.client.node, 2 * stride, LOCAL_ACCESS),
-                             region_make(p.client.node, 2 * stride, LOCAL_ACCESS)};
+    struct region near[2] = {region_for_reads(p.client.node, 2 * stride),
+                             region_for_reads(p.client.node, 2 * stride)};
     struct region far = region_make(p.server.node, stride, ALL_ACCESS);
 
     for (int list = 0; list < COUNT(lists); list++) {
@@ -232,7 +232,7 @@ TEST(requests_behind_a_read_complete_after_it)
 {
     const size_t size = 1 << 20;
     struct pair p = pair_connected();
-    struct region near = region_make(p.client.node, size, LOCAL_ACCESS);
+    struct region near = region_for_reads(p.client.node, size);
     struct region far = region_make(p.server.node, size, ALL_ACCESS);
     pattern_fill(far.bytes, size, 1);
     post_receives(&p.server, 1, 2);
@@ -251,7 +251,7 @@ TEST(data_lands_while_neither_side_makes_a_call)
 {
     const size_t size = 200000;
     struct pair p = pair_connected();
-    struct region near = region_make(p.client.node, 2 * size, LOCAL_ACCESS);
+    struct region near = region_for_reads(p.client.node, 2 * size);
     struct region far = region_make(p.server.node, 2 * size, ALL_ACCESS);
     pattern_fill(near.bytes, size, 1);
 
@@ -278,7 +278,7 @@ TEST(later_requests_do_not_overtake_a_write)
 {
     const size_t size = 100000;
     struct pair p = pair_connected();
-    struct region near = region_make(p.client.node, 2 * size, LOCAL_ACCESS);
+    struct region near = region_for_reads(p.client.node, 2 * size);
     struct region far = region_make(p.server.node, size, ALL_ACCESS);
     DAT_EP_HANDLE ep = p.client.ep;
 

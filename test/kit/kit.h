@@ -105,6 +105,8 @@ void expect_accept_in_vain(const struct end *end); /* the requester had given up
 
 /* memory.c */
 struct region region_make(struct node *node, size_t size, DAT_MEM_PRIV_FLAGS access);
+/* With the least access that lets a read land in it, which on iWARP includes remote write. */
+struct region region_for_reads(struct node *node, size_t size);
 struct region region_in_zone(struct node *node, DAT_PZ_HANDLE pz, size_t size,
                              DAT_MEM_PRIV_FLAGS access);
 DAT_LMR_TRIPLET local_part(const struct region *region, size_t offset, size_t length);

@@ -33,6 +33,13 @@ struct region region_make(struct node *node, size_t size, DAT_MEM_PRIV_FLAGS acc
     return region_in_zone(node, node->pz, size, access);
 }
 
+struct region region_for_reads(struct node *node, size_t size)
+{
+    const bool is_written = node->provider.rdma_write_for_rdma_read_req;
+    return region_make(node, size,
+                       LOCAL_ACCESS | (is_written ? DAT_MEM_PRIV_REMOTE_WRITE_FLAG : 0));
+}
+
 DAT_LMR_TRIPLET local_part(const struct region *region, size_t offset, size_t length)
 {
     return (DAT_LMR_TRIPLET){(uintptr_t)region->bytes + offset, length, region->lmr_context};

@@ -6,6 +6,7 @@
 #define evd_make(...) (HERE, evd_make(__VA_ARGS__))
 #define srq_make(...) (HERE, srq_make(__VA_ARGS__))
 #define region_make(...) (HERE, region_make(__VA_ARGS__))
+#define region_for_reads(...) (HERE, region_for_reads(__VA_ARGS__))
 #define region_in_zone(...) (HERE, region_in_zone(__VA_ARGS__))
 #define expect_pattern(...) (HERE, expect_pattern(__VA_ARGS__))
 #define expect_zeros(...) (HERE, expect_zeros(__VA_ARGS__))
