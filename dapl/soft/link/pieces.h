@@ -38,7 +38,7 @@ DAPL_INLINE void soft_copy(uint8_t *to, const uint8_t *from, size_t length)
         else if (length)
             *to = *from;
     } else if (length > 32) {
-        if (length <= 64)
+        if (likely(length <= 64))
             soft_copy_ends(to, from, length, 32);
         else
             memcpy(to, from, length);

@@ -112,7 +112,7 @@ DAPL_INLINE uint8_t *soft_shm_claim(struct soft_shm *shm, enum soft_form form, u
 {
     if (!soft_shm_has_slots(shm, 1))
         return NULL;
-    if (form ? size <= SOFT_SHORT_INLINE_MAX : size <= SOFT_FULL_INLINE_MAX)
+    if (likely(form ? size <= SOFT_SHORT_INLINE_MAX : size <= SOFT_FULL_INLINE_MAX))
         return form ? soft_shm_next_slot(shm)->brief.bytes : soft_shm_next_slot(shm)->full.bytes;
     const uint32_t start = soft_payload_start(shm->bytes_put, size);
     const uint32_t end = start + soft_whole_lines(size);
@@ -168,8 +168,8 @@ DAPL_INLINE bool soft_shm_has_arrival(const struct soft_shm *shm)
 DAPL_INLINE bool soft_shm_peek(const struct soft_shm *shm, struct soft_message *message)
 {
     const union soft_slot *slot = soft_shm_oldest_slot(shm);
-    const uint32_t lead = soft_acquire(&slot->lead);
-    if ((lead & SOFT_LAP_MASK) != soft_lap_of(shm->slots_taken))
+    const uint32_t lap = soft_lap_of(shm->slots_taken), lead = soft_acquire(&slot->lead);
+    if ((lead & SOFT_LAP_MASK) != lap)
         return false;
     const enum soft_form form = message->form = lead >> SOFT_FORM_SHIFT & SOFT_FORM_MASK;
     const uint32_t size = message->size = lead >> SOFT_SIZE_SHIFT;
@@ -177,7 +177,7 @@ DAPL_INLINE bool soft_shm_peek(const struct soft_shm *shm, struct soft_message *
     message->key = soft_read_once(&slot->brief.key);
     message->address =
         (uint64_t)shm->high_address_taken << 32 | soft_read_once(&slot->brief.address);
-    if (form ? size <= SOFT_SHORT_INLINE_MAX : size <= SOFT_FULL_INLINE_MAX) {
+    if (likely(form ? size <= SOFT_SHORT_INLINE_MAX : size <= SOFT_FULL_INLINE_MAX)) {
         message->bytes = form ? slot->brief.bytes : slot->full.bytes;
         message->bytes_end = shm->bytes_taken;
     } else {

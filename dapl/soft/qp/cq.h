@@ -81,7 +81,7 @@ struct dapl_cq {
     struct dapl_list *last_polled; /* one of them, or the head */
     uint32_t member_count;
     /* Since poll.c last read the clock: how much it has done, and whether any of it was of use. */
-    uint32_t effort;
+    int32_t effort;
     bool found_work;
     uint64_t clock_read_at;
     struct soft_lease lease;

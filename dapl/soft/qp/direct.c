@@ -3,6 +3,32 @@
 /* The progress thread stays up this long after an offer, since it wakes too late for the first. */
 #define HELP_TIME (200 * DAPL_USEC)
 
+enum { TRANSFERS_PER_TRIAL = 64, FIRST_TRIALS = 6 };
+
+bool soft_direct_choose(struct dapl_qp *qp, const struct soft_request *request)
+{
+    struct soft_speeds *speeds = &qp->speeds;
+    if (request->work.length <= qp->ring_max || request->type == SOFT_READ ||
+        !qp->shm->has_cross_memory || qp->device->ia->settings.soft_ring_max != DAPL_AUTOMATIC)
+        return false;
+    /* The first of each way finds cold caches, so trials come in twos and threes. */
+    const uint32_t number = speeds->transfers++;
+    const bool ring_is_quicker = speeds->ns_per_mib[true] < speeds->ns_per_mib[false];
+    if (number < FIRST_TRIALS)
+        speeds->uses_ring = number < FIRST_TRIALS / 2;
+    else if (number % (2 * TRANSFERS_PER_TRIAL) != 1)
+        speeds->uses_ring = ring_is_quicker != (number % (2 * TRANSFERS_PER_TRIAL) == 0);
+    return true;
+}
+
+/* Being interrupted only ever makes it longer, so a longer time is slow to be believed. */
+void soft_direct_note_time(struct dapl_qp *qp, bool used_ring, uint32_t length, uint64_t time)
+{
+    uint32_t *known = &qp->speeds.ns_per_mib[used_ring];
+    const uint64_t most = *known ? *known + *known / 8 : UINT32_MAX / 2;
+    *known = (uint32_t)DAPL_MIN((time << 20) / length, DAPL_MIN(most, UINT32_MAX / 2));
+}
+
 static bool aim_at_receive(const struct dapl_qp *qp, struct soft_cross_copy *copy)
 {
     const struct soft_shown_receive *receive =

@@ -9,12 +9,21 @@
 #include "dapl/soft/link/cross_memory.h"
 #include "dapl/soft/qp/qp.h"
 
-/* Whether a transfer of this length had better be made this way now. */
-DAPL_INLINE bool soft_direct_is_better(const struct dapl_qp *qp, uint32_t length)
+/* Whether a request had better be carried out this way now. */
+DAPL_INLINE bool soft_direct_is_better(const struct dapl_qp *qp, uint8_t type, uint32_t length)
 {
-    return (length > qp->ring_max || !(soft_shm_peer_attention(qp->shm) & SOFT_POLLED)) &&
+    const bool is_quicker = length > qp->ring_max && (!qp->speeds.uses_ring || type == SOFT_READ);
+    return unlikely(is_quicker || !(soft_shm_peer_attention(qp->shm) & SOFT_POLLED)) &&
            qp->shm->has_cross_memory;
 }
+
+/*
+ * For a long transfer to a peer that polls, either way can be twice as fast as the other: it depends
+ * on the processors, and on where the two run. So posts time both. The first call picks one for the
+ * next request, and returns false if there is no choice.
+ */
+bool soft_direct_choose(struct dapl_qp *qp, const struct soft_request *request);
+void soft_direct_note_time(struct dapl_qp *qp, bool used_ring, uint32_t length, uint64_t time);
 
 enum soft_direct { SOFT_DIRECT_REFUSED, SOFT_DIRECT_NO_RECEIVE, SOFT_DIRECT_MOVED };
 

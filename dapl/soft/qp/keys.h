@@ -66,6 +66,25 @@ DAPL_INLINE struct soft_region *soft_key_find(const struct soft_keyring *keys, u
     return likely(allowed) ? region : NULL;
 }
 
+/* The last key that was found for one purpose. Its length is 0 when there is none. */
+struct soft_known_key {
+    uint32_t key;
+    uint64_t start, length;
+};
+
+/* soft_key_find, at less cost if the key is the same as last time. The length is not 0. */
+DAPL_INLINE bool soft_key_allows(const struct soft_keyring *keys, struct soft_known_key *known,
+                                 uint32_t key, uint64_t address, uint32_t length, uint32_t rights)
+{
+    const uint64_t offset = address - known->start;
+    if (likely(key == known->key && offset < known->length && offset + length <= known->length))
+        return true;
+    const struct soft_region *region = soft_key_find(keys, key, address, length, rights);
+    if (region)
+        *known = (struct soft_known_key){key, region->start, region->length};
+    return region;
+}
+
 /* The window that a peer may invalidate with this key, or NULL. */
 struct soft_region *soft_key_find_window(const struct soft_keyring *keys, uint32_t key);
 

@@ -32,6 +32,7 @@ void soft_lease_keep(struct dapl_device *device, struct soft_lease *lease, uint6
     if (lease->end > now + SOFT_LEASE_TIME / 2 || now < lease->refused_until)
         return;
     dapl_lock(&device->lease_lock);
+    lease->was_renewed = lease->end != 0;
     set_end(device, lease, now + SOFT_LEASE_TIME);
     dapl_unlock(&device->lease_lock);
 }
@@ -48,7 +49,7 @@ bool soft_lease_give_up(struct dapl_device *device, struct soft_lease *lease)
 
 void soft_lease_refuse(struct dapl_device *device, struct soft_lease *lease, uint64_t duration)
 {
-    if (device->ia->settings.soft_lease == SOFT_LEASE_AUTO)
+    if (device->ia->settings.soft_lease == SOFT_LEASE_AUTO && !lease->was_renewed)
         lease->refused_until = dapl_now() + duration;
 }
 

@@ -15,6 +15,7 @@
 struct soft_lease {
     _Atomic uint64_t end; /* 0 if it is not held */
     _Atomic uint64_t refused_until;
+    atomic_bool was_renewed;
     struct dapl_list link;
 };
 
@@ -27,7 +28,7 @@ DAPL_INLINE bool soft_lease_is_held(const struct soft_lease *lease)
 void soft_lease_keep(struct dapl_device *device, struct soft_lease *lease, uint64_t now);
 /* Returns whether it was held. */
 bool soft_lease_give_up(struct dapl_device *device, struct soft_lease *lease);
-/* For a consumer that left work waiting under it. */
+/* For a consumer that left work waiting under it. One that lasted has saved more than that cost. */
 void soft_lease_refuse(struct dapl_device *device, struct soft_lease *lease, uint64_t duration);
 /* Ends and returns one whose time is up, or NULL. */
 struct soft_lease *soft_lease_take_expired(struct dapl_device *device);

@@ -12,6 +12,8 @@
 #include "dapl/util/inject.h"
 #include "dapl/util/log.h"
 
+enum { RING_ALWAYS_BEST_MAX = 128 << 10 };
+
 static void free_qp(struct dapl_qp *qp)
 {
     free(qp->out.requests);
@@ -55,7 +57,8 @@ DAT_RETURN dapl_tp_qp_create(const struct dapl_ep_view *ep, struct dapl_qp **mad
     qp->request_cq = ep->request_cq;
     qp->receive_cq = ep->receive_cq;
     qp->srq = ep->srq;
-    qp->ring_max = (uint32_t)ep->ia->settings.soft_ring_max;
+    const int64_t ring_max = ep->ia->settings.soft_ring_max;
+    qp->ring_max = ring_max == DAPL_AUTOMATIC ? RING_ALWAYS_BEST_MAX : (uint32_t)ring_max;
     qp->keys = (struct soft_keyring){.regions = device->regions,
                                      .salt = device->key_salt,
                                      .group = UINT64_C(1) << group,

@@ -4,8 +4,8 @@
 #include "dapl/soft/qp/yield.h"
 
 /* Effort is counted in empty polls of one QP on the short path. */
-enum { EFFORT_PER_CLOCK = 32, EFFORT_OF_A_TURN = 4, BYTES_PER_EFFORT = 512 };
-enum { MESSAGES_PER_POLL = 32, SOCKETS_PER_POLL = 8 };
+enum { EFFORT_PER_CLOCK = 32, EFFORT_UNDER_LEASE = 512, EFFORT_OF_A_TURN = 4, BYTES_PER_EFFORT = 512 };
+enum { MESSAGES_PER_POLL = 32, DISTANT_POLLS = 32, SOCKETS_PER_POLL = 8 };
 
 /* A consumer that takes longer over so many polls is working between them. */
 #define SPINNING_TIME (50 * DAPL_USEC)
@@ -26,42 +26,77 @@ static DAPL_NOINLINE void poll_at_length(struct soft_cq_member *member, struct d
     if (is_overdue && !cost)
         soft_progress_remind(qp);
     cq->found_work |= cost != 0;
-    cq->effort += EFFORT_OF_A_TURN + cost / BYTES_PER_EFFORT;
+    cq->effort += (int32_t)(EFFORT_OF_A_TURN + cost / BYTES_PER_EFFORT);
 }
 
-static DAPL_NOINLINE DAPL_HOT bool take_messages(struct dapl_qp *qp, struct dapl_cq *cq)
+/* Returns how many it took. */
+DAPL_INLINE uint32_t take_messages(struct dapl_qp *qp, struct dapl_cq *cq, uint32_t most,
+                                   struct soft_work_list *ready)
 {
     struct soft_shm *shm = qp->shm;
-    struct soft_message message = {0};
     const uint32_t bytes_taken = shm->bytes_taken;
-    /* Where acknowledgements go with replies the next slot is empty, and would only be a miss. */
-    const uint32_t most = qp->in.prompt_acks ? MESSAGES_PER_POLL : 1;
     uint32_t count = 0;
-    qp->polling = cq;
-    while (count < most && soft_shm_peek(shm, &message) && soft_short_take(qp, &message))
+    for (struct soft_message message; count < most && soft_shm_peek(shm, &message) &&
+                                      soft_short_take(qp, shm, &message, ready);)
         count++;
-    qp->polling = NULL;
     if (unlikely(!count))
-        return message.form == SOFT_SHORT_SEND && !qp->srq && qp->in.taken == qp->in.posted &&
-               qp->idle_polls++ < SOFT_ACK_DELAY && soft_responder_may_defer(qp);
+        return 0;
     soft_qp_note_traffic(qp);
+    cq->found_work = true;
+    cq->effort += (int32_t)((shm->bytes_taken - bytes_taken) / BYTES_PER_EFFORT);
     if (soft_responder_ack_is_due(qp))
         soft_shm_put_ack(shm, qp->in.ack_sent = qp->in.executed);
-    else if (soft_shm_owes_report(shm))
+    else if (unlikely(soft_shm_owes_report(shm)))
         soft_shm_report(shm);
-    cq->found_work = true;
-    cq->effort += (shm->bytes_taken - bytes_taken) / BYTES_PER_EFFORT;
-    return true;
+    return count;
+}
+
+DAPL_INLINE bool is_only_cq(const struct dapl_qp *qp, const struct dapl_cq *cq)
+{
+    return likely(qp->request_cq == qp->receive_cq && !soft_cq_flags(cq));
+}
+
+/* Where acknowledgements go with replies, the next slot is empty and would only be a cache miss. */
+static DAPL_NOINLINE DAPL_HOT bool take_one(struct dapl_qp *qp, struct dapl_cq *cq)
+{
+    /*
+     * The reply's line travels while the consumer thinks. The peer spins on it, and takes it back
+     * if it comes too soon; but a long wait suggests a distant processor.
+     */
+    if (qp->idle_polls >= DISTANT_POLLS)
+        dapl_prefetch_to_write(soft_shm_next_slot(qp->shm));
+    const bool took = take_messages(qp, cq, 1, &cq->ready);
+    dapl_prefetch_to_write(soft_shm_next_slot(qp->shm));
+    return took;
+}
+
+static DAPL_NOINLINE DAPL_HOT bool take_many(struct dapl_qp *qp, struct dapl_cq *cq)
+{
+    if (is_only_cq(qp, cq))
+        return take_messages(qp, cq, MESSAGES_PER_POLL, &cq->ready);
+    qp->polling = cq;
+    const bool took = take_messages(qp, cq, qp->in.prompt_acks ? MESSAGES_PER_POLL : 1, NULL);
+    qp->polling = NULL;
+    return took;
 }
 
 static DAPL_NOINLINE DAPL_HOT void take_ack(struct dapl_qp *qp, struct dapl_cq *cq, uint32_t ack)
 {
-    qp->polling = cq;
-    if (!soft_requester_take_ack(qp, ack))
+    const bool is_ours = cq == qp->request_cq && !soft_cq_flags(cq);
+    if (!(is_ours ? soft_requester_take_ack(qp, ack, &cq->ready)
+                  : soft_requester_take_ack(qp, ack, NULL)))
         soft_qp_tell(qp, SOFT_NEWS_GARBAGE);
-    qp->polling = NULL;
     soft_qp_note_traffic(qp);
     cq->found_work = true;
+}
+
+/* A send that has outrun its receive stays in its slot for the next few polls. */
+static bool can_wait(struct dapl_qp *qp)
+{
+    struct soft_message message;
+    return soft_shm_peek(qp->shm, &message) && message.form == SOFT_SHORT_SEND && !qp->srq &&
+           qp->in.taken == qp->in.posted && soft_responder_may_defer(qp) &&
+           qp->idle_polls++ < SOFT_ACK_DELAY;
 }
 
 /* False if it takes a whole turn. */
@@ -71,7 +106,7 @@ DAPL_INLINE bool poll_shortly(struct dapl_qp *qp, struct dapl_cq *cq)
         return false;
     uint32_t ack;
     if (soft_shm_has_arrival(qp->shm))
-        return take_messages(qp, cq);
+        return qp->polled && ((!qp->in.prompt_acks && is_only_cq(qp, cq) ? take_one(qp, cq) : take_many(qp, cq)) || can_wait(qp));
     if (qp->out.acked != qp->out.next && soft_shm_take_ack(qp->shm, &ack)) {
         take_ack(qp, cq, ack);
         return true;
@@ -101,7 +136,7 @@ static DAPL_NOINLINE void read_clock(struct dapl_cq *cq)
         soft_lease_keep(cq->device, &cq->lease, now);
     cq->clock_read_at = soft_yield_if_idle(now, !is_idle);
     cq->found_work = false;
-    cq->effort = 0;
+    cq->effort = soft_lease_is_held(&cq->lease) ? EFFORT_PER_CLOCK - EFFORT_UNDER_LEASE : 0;
 }
 
 /* Goes round the QPs from where it last stopped, until one has completed something. */

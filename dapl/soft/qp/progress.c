@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "dapl/soft/qp/datagram.h"
+#include "dapl/soft/qp/direct.h"
 #include "dapl/soft/qp/protocol.h"
 #include "dapl/util/inject.h"
 
@@ -96,27 +97,49 @@ void soft_progress_remind(struct dapl_qp *qp)
         soft_shm_remind(qp->shm);
 }
 
-static void finish_post(struct dapl_qp *qp)
+static void renew_lease(struct dapl_qp *qp, struct dapl_cq *cq, uint64_t now)
+{
+    if (soft_lease_is_held(&cq->lease))
+        soft_lease_keep(qp->device, &cq->lease, now);
+}
+
+/* The QP's only request that has yet to go. */
+static void send_whole(struct dapl_qp *qp)
 {
     const struct soft_requester *out = &qp->out;
-    uint64_t deadline = dapl_now() + POST_PATIENCE;
-    for (uint32_t spent = 0; out->next != out->posted && spent < POST_BYTES_MAX &&
-                             (qp->unfinished || peer_polls(qp));) {
-        const uint32_t offset = out->offset;
-        spent += move(qp);
+    uint64_t deadline = DAPL_NEVER;
+    uint32_t spent = soft_protocol_transmit(qp);
+    for (uint32_t offset = UINT32_MAX; out->next != out->posted && spent < POST_BYTES_MAX &&
+                                       (qp->unfinished || peer_polls(qp));) {
+        const uint64_t now = dapl_now();
         if (out->offset != offset)
-            deadline = dapl_now() + POST_PATIENCE;
-        else if (dapl_now() > deadline)
+            deadline = now + POST_PATIENCE;
+        else if (now > deadline)
             break;
+        offset = out->offset;
+        renew_lease(qp, qp->request_cq, now);
+        renew_lease(qp, qp->receive_cq, now);
+        spent += move(qp);
     }
+}
+
+static void send_whole_and_time_it(struct dapl_qp *qp, uint32_t length)
+{
+    const uint64_t start = dapl_now(), direct = qp->counters.direct;
+    send_whole(qp);
+    if (qp->out.next == qp->out.posted)
+        soft_direct_note_time(qp, direct == qp->counters.direct, length, dapl_now() - start);
 }
 
 DAPL_NOINLINE void soft_progress_post(struct dapl_qp *qp)
 {
-    const bool is_alone = qp->out.next + 1 == qp->out.posted;
-    soft_protocol_transmit(qp);
-    if (is_alone && qp->out.next != qp->out.posted)
-        finish_post(qp);
+    const struct soft_request *request = soft_request_at(qp, qp->out.next);
+    if (qp->out.next + 1 != qp->out.posted)
+        soft_protocol_transmit(qp);
+    else if (peer_polls(qp) && soft_direct_choose(qp, request))
+        send_whole_and_time_it(qp, request->work.length);
+    else
+        send_whole(qp);
     qp->left_by_post = true;
     if (hand_over(qp))
         soft_progress_turn(qp);

@@ -77,7 +77,7 @@ static uint32_t take_frame(struct dapl_qp *qp)
         arrival->is_deferred ? SOFT_INPUT_FRAME : qp->link->ops->next(qp->link, &arrival->frame);
     if (input == SOFT_INPUT_NONE)
         return 0;
-    if (input != SOFT_INPUT_FRAME || !soft_requester_take_ack(qp, frame->ack)) {
+    if (input != SOFT_INPUT_FRAME || !soft_requester_take_ack(qp, frame->ack, NULL)) {
         soft_qp_tell(qp, input == SOFT_INPUT_END ? SOFT_NEWS_LOST : SOFT_NEWS_GARBAGE);
         return 0;
     }

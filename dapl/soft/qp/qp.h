@@ -87,12 +87,6 @@ struct soft_arrival {
     struct soft_span *sink; /* where that goes, or NULL */
 };
 
-/* The last key that the short path looked up. Its length is 0 when there is none. */
-struct soft_known_key {
-    uint32_t key;
-    uint64_t start, length;
-};
-
 enum soft_qp_state { SOFT_QP_WAITING, SOFT_QP_RUNNING, SOFT_QP_STOPPED };
 
 /* What the connection manager has to hear. All but the first end the connection. */
@@ -107,6 +101,13 @@ enum soft_news {
 /* The connection manager's part. It hears from the progress thread, with the IA's lock alone. */
 struct soft_qp_owner {
     void (*hear)(struct soft_qp_owner *owner, unsigned news);
+};
+
+/* See direct.h. */
+struct soft_speeds {
+    uint32_t ns_per_mib[2]; /* directly, and through the ring; 0 until measured */
+    uint32_t transfers;
+    bool uses_ring;
 };
 
 /* doc/soft.md says what each one counts. */
@@ -125,7 +126,8 @@ struct dapl_qp {
     bool left_by_post;       /* no poll has come since a post left work queued */
     atomic_bool was_active;  /* since the idle timer last cleared this, without the lock */
     uint32_t idle_polls;     /* since anything moved */
-    uint32_t ring_max;       /* a longer transfer goes directly even to a peer that polls */
+    uint32_t ring_max; /* a longer transfer may go directly even to a peer that polls */
+    struct soft_speeds speeds;
     struct soft_known_key source_key, sink_key, target_key;
     struct soft_counters counters;
     struct soft_requester out;

@@ -34,7 +34,7 @@ void soft_requester_answered(struct dapl_qp *qp)
     qp->out.response.offset = 0;
     qp->out.reads--;
     complete_oldest(qp, DAT_DTO_SUCCESS);
-    soft_requester_complete_acknowledged(qp);
+    soft_requester_complete_acknowledged(qp, NULL);
 }
 
 void soft_requester_resume(struct dapl_qp *qp, const struct soft_frame *resume)
@@ -151,7 +151,7 @@ static void end_direct(struct dapl_qp *qp, const struct soft_request *request,
         complete_alone(qp, DAT_DTO_SUCCESS);
     else if (put_frame(qp, request, &(struct soft_span){0}, SOFT_PLACED) &&
              soft_direct_is_certain(qp, copy))
-        soft_requester_take_ack(qp, qp->out.next - qp->out.skew);
+        soft_requester_take_ack(qp, qp->out.next - qp->out.skew, NULL);
 }
 
 /* It must not pass what is still in the ring. Only a long one is worth waiting for. */
@@ -161,7 +161,7 @@ static uint32_t send_directly(struct dapl_qp *qp, const struct soft_request *req
     const bool is_long = request->work.length > SOFT_CHUNK_MAX;
     uint32_t ack;
     if (out->done != out->next && soft_shm_take_ack(qp->shm, &ack))
-        soft_requester_take_ack(qp, ack);
+        soft_requester_take_ack(qp, ack, NULL);
     if (out->done != out->next)
         return is_long ? 0 : send_in_frames(qp, request);
 
@@ -196,7 +196,7 @@ uint32_t soft_requester_step(struct dapl_qp *qp)
 
     const bool can_be_direct =
         qp->shm && length && request->type <= SOFT_READ && !(request->flags & SOFT_INVALIDATE);
-    return can_be_direct && (out->offset || soft_direct_is_better(qp, length))
+    return can_be_direct && (out->offset || soft_direct_is_better(qp, request->type, length))
                ? send_directly(qp, request)
                : send_in_frames(qp, request);
 }

@@ -17,7 +17,8 @@ void soft_requester_answered(struct dapl_qp *qp);
 /* Completes the oldest with this status, and breaks the connection. */
 void soft_requester_fail(struct dapl_qp *qp, DAT_DTO_COMPLETION_STATUS status);
 
-DAPL_INLINE void soft_requester_complete_acknowledged(struct dapl_qp *qp)
+/* `ready` is the request CQ's list, if the caller knows that it may add to that; or NULL. */
+DAPL_INLINE void soft_requester_complete_acknowledged(struct dapl_qp *qp, struct soft_work_list *ready)
 {
     struct soft_requester *out = &qp->out;
     uint32_t done = out->done;
@@ -25,13 +26,16 @@ DAPL_INLINE void soft_requester_complete_acknowledged(struct dapl_qp *qp)
         struct soft_request *request = soft_request_at(qp, done);
         if (unlikely(soft_wants_response(request->type)))
             break;
-        soft_qp_complete(qp, qp->request_cq, &request->work);
+        if (ready)
+            soft_work_append(ready, &request->work);
+        else
+            soft_qp_complete(qp, qp->request_cq, &request->work);
     }
     out->done = done;
 }
 
 /* False if the peer acknowledges what we have not sent. */
-DAPL_INLINE bool soft_requester_take_ack(struct dapl_qp *qp, uint32_t ack)
+DAPL_INLINE bool soft_requester_take_ack(struct dapl_qp *qp, uint32_t ack, struct soft_work_list *ready)
 {
     struct soft_requester *out = &qp->out;
     const uint32_t more = ack + out->skew - out->acked;
@@ -40,7 +44,7 @@ DAPL_INLINE bool soft_requester_take_ack(struct dapl_qp *qp, uint32_t ack)
     if (unlikely(more > out->next - out->acked))
         return false;
     out->acked += more;
-    soft_requester_complete_acknowledged(qp);
+    soft_requester_complete_acknowledged(qp, ready);
     return true;
 }
 

@@ -10,19 +10,7 @@
 #include "dapl/soft/qp/requester.h"
 #include "dapl/soft/qp/responder.h"
 
-/* Looks the key up, and remembers it. */
-bool soft_qp_learn_key(struct dapl_qp *qp, struct soft_known_key *known, uint32_t key,
-                       uint64_t address, uint32_t length, uint32_t rights);
-
-/* The length is small, so nothing overflows. */
-DAPL_INLINE bool soft_short_may_use(struct dapl_qp *qp, struct soft_known_key *known, uint32_t key,
-                                    uint64_t address, uint32_t length, uint32_t rights)
-{
-    const uint64_t offset = address - known->start;
-    return likely(key == known->key && offset < known->length &&
-                  offset + length <= known->length) ||
-           soft_qp_learn_key(qp, known, key, address, length, rights);
-}
+enum { SOFT_SLOTS_AHEAD = 6 }; /* fetched, so that a stream's stores do not wait for their lines */
 
 DAPL_INLINE bool soft_short_post(struct dapl_qp *qp, enum soft_form form,
                                  const struct dapl_request *request)
@@ -36,9 +24,9 @@ DAPL_INLINE bool soft_short_post(struct dapl_qp *qp, enum soft_form form,
                                      .total = size,
                                      .address = request->remote_address,
                                      .key = request->remote_key};
-    if (unlikely(!qp->steady || soft_direct_is_better(qp, size) ||
+    if (unlikely(!qp->steady || soft_direct_is_better(qp, form, size) ||
                  !soft_shm_fits_short_form(shm, &frame) ||
-                 !soft_short_may_use(qp, &qp->source_key, segment->lmr_context,
+                 !soft_key_allows(&qp->keys, &qp->source_key, segment->lmr_context,
                                      segment->virtual_address, size, DAT_MEM_PRIV_LOCAL_READ_FLAG)))
         return false;
     uint8_t *bytes = soft_shm_claim(shm, form, size);
@@ -47,6 +35,7 @@ DAPL_INLINE bool soft_short_post(struct dapl_qp *qp, enum soft_form form,
     soft_copy(bytes, soft_pointer(segment->virtual_address), size);
     soft_shm_publish(shm, form, &frame);
     soft_shm_notify(shm, SOFT_WAKE_FOR_WORK);
+    dapl_prefetch_to_write(&shm->mine->slots[(shm->slots_put + SOFT_SLOTS_AHEAD) % SOFT_SLOTS]);
     soft_requester_count_sent(&qp->out, form, 0);
     qp->in.ack_sent = frame.ack;
     qp->counters.short_path++;
@@ -54,42 +43,45 @@ DAPL_INLINE bool soft_short_post(struct dapl_qp *qp, enum soft_form form,
     return true;
 }
 
-DAPL_INLINE bool soft_short_take_send(struct dapl_qp *qp, const struct soft_message *message)
+DAPL_INLINE bool soft_short_place(struct dapl_qp *qp, struct soft_shm *shm,
+                                  const struct soft_message *message, uint64_t address,
+                                  struct soft_work_list *ready)
 {
+    if (message->ack != shm->ack_taken && !soft_requester_take_ack(qp, message->ack, ready))
+        return false;
+    soft_shm_consume(shm, message);
+    qp->in.executed++;
+    soft_copy_in_order(soft_pointer(address), message->bytes, message->size);
+    return true;
+}
+
+/* `ready` is the list of the CQ that is being polled, if that is the QP's only one; or NULL. */
+DAPL_INLINE bool soft_short_take(struct dapl_qp *qp, struct soft_shm *shm,
+                                 const struct soft_message *message, struct soft_work_list *ready)
+{
+    if (unlikely(!message->size))
+        return false;
+    if (message->form == SOFT_SHORT_WRITE)
+        return soft_key_allows(&qp->keys, &qp->target_key, message->key, message->address,
+                               message->size, DAT_MEM_PRIV_REMOTE_WRITE_FLAG) &&
+               soft_short_place(qp, shm, message, message->address, ready);
+
     struct soft_responder *in = &qp->in;
     struct soft_work *receive = &in->receives[in->taken & in->mask];
-    if (unlikely(qp->srq || in->taken == in->posted ||
-                 message->size > receive->first.segment_length ||
-                 !soft_short_may_use(qp, &qp->sink_key, receive->first.lmr_context,
-                                     receive->first.virtual_address, message->size,
-                                     DAT_MEM_PRIV_LOCAL_WRITE_FLAG)))
+    const DAT_LMR_TRIPLET *segment = &receive->first;
+    if (unlikely(message->form != SOFT_SHORT_SEND || qp->srq || in->taken == in->posted ||
+                 message->size > segment->segment_length ||
+                 !soft_key_allows(&qp->keys, &qp->sink_key, segment->lmr_context,
+                                  segment->virtual_address, message->size,
+                                  DAT_MEM_PRIV_LOCAL_WRITE_FLAG) ||
+                 !soft_short_place(qp, shm, message, segment->virtual_address, ready)))
         return false;
-    soft_copy_in_order(soft_pointer(receive->first.virtual_address), message->bytes, message->size);
     receive->length = message->size;
     in->taken++;
-    soft_qp_complete(qp, qp->receive_cq, receive);
-    return true;
-}
-
-DAPL_INLINE bool soft_short_take_write(struct dapl_qp *qp, const struct soft_message *message)
-{
-    if (!soft_short_may_use(qp, &qp->target_key, message->key, message->address, message->size,
-                            DAT_MEM_PRIV_REMOTE_WRITE_FLAG))
-        return false;
-    soft_copy_in_order(soft_pointer(message->address), message->bytes, message->size);
-    return true;
-}
-
-DAPL_INLINE bool soft_short_take(struct dapl_qp *qp, const struct soft_message *message)
-{
-    const bool is_send = message->form == SOFT_SHORT_SEND;
-    if (unlikely(
-            (!is_send && message->form != SOFT_SHORT_WRITE) || !message->size ||
-            !soft_requester_take_ack(qp, message->ack) ||
-            !(is_send ? soft_short_take_send(qp, message) : soft_short_take_write(qp, message))))
-        return false;
-    soft_shm_consume(qp->shm, message);
-    qp->in.executed++;
+    if (ready)
+        soft_work_append(ready, receive);
+    else
+        soft_qp_complete(qp, qp->receive_cq, receive);
     return true;
 }
 

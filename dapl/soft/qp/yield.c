@@ -18,14 +18,14 @@
 #define PATIENCE_MAX (2 * DAPL_MSEC)
 #define TIME_SLICE_MIN (700 * DAPL_USEC)
 
-enum { CALM_ENOUGH = 256, CALM_PER_LONE_YIELD = 128, FEW_FINDS = 4, FIRST_TRIAL = 4 };
+enum { CALM_ENOUGH = 256, CALM_PER_LONE_YIELD = 128, FEW_FINDS = 4, MANY_FINDS = 256 };
 
 static _Thread_local struct {
     uint64_t idle_since, patience;
     long switches;
     uint32_t finds;       /* since the last yield */
     uint32_t calm;        /* signs, since the last switch, that the processor is ours */
-    uint32_t lost_slices; /* in a row, with little found between them */
+    uint32_t lost_slices; /* since spinning last found much */
 } thread;
 
 /*
@@ -35,12 +35,13 @@ static _Thread_local struct {
  */
 static uint64_t patience_after_lost_slice(void)
 {
-    const uint32_t lost = thread.lost_slices =
-        thread.finds > FEW_FINDS ? 0 : thread.lost_slices + 1;
-    if (lost >= FIRST_TRIAL && !(lost & (lost - 1)))
+    if (thread.finds >= MANY_FINDS)
+        thread.lost_slices = 0;
+    const uint32_t lost = ++thread.lost_slices;
+    const bool is_power_of_four = !(lost & (lost - 1)) && (lost & 0x55555555);
+    if (lost > 1 && is_power_of_four && thread.finds <= FEW_FINDS)
         return PATIENCE_MAX;
-    const uint64_t earned = (thread.finds + 1) * PATIENCE_PER_FIND;
-    return DAPL_MIN(DAPL_MAX(earned, thread.patience / 2), PATIENCE_MAX);
+    return DAPL_MAX((thread.finds + 1) * PATIENCE_PER_FIND, thread.patience / 8);
 }
 
 static DAPL_COLD void yield(uint64_t start)
@@ -55,12 +56,10 @@ static DAPL_COLD void yield(uint64_t start)
         thread.calm = DAPL_MIN(thread.calm + CALM_PER_LONE_YIELD, CALM_ENOUGH);
         return;
     }
-    if (thread.idle_since - start >= TIME_SLICE_MIN) {
+    if (thread.idle_since - start >= TIME_SLICE_MIN)
         thread.patience = patience_after_lost_slice();
-    } else {
+    else
         thread.patience /= 8;
-        thread.lost_slices = 0;
-    }
     thread.switches = usage.ru_nivcsw;
     thread.calm = thread.finds = 0;
 }
