@@ -20,7 +20,7 @@ enum { OFFERED_MIN = 64 << 10, PAGE = 4096, OFFER_STATES = 4, SPINS_BEFORE_SPOIL
 
 #define HELPER_PATIENCE (200 * DAPL_USEC)
 /* A dead peer's thread id could be reused, but not this soon after we saw it alive. */
-#define ALIVE_TIME (20 * DAPL_MSEC)
+#define ALIVE_TIME (250 * DAPL_MSEC)
 
 /* Elsewhere, the stores of one system call may become visible in any order. */
 #if defined(__x86_64__) || defined(__i386__)

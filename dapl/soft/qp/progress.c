@@ -9,7 +9,7 @@
 #include "dapl/soft/qp/protocol.h"
 #include "dapl/util/inject.h"
 
-#define IDLE_TIME (150 * DAPL_MSEC)
+#define IDLE_TIME (300 * DAPL_MSEC)
 /* A post waits this long for a peer that polls to make room. */
 #define POST_PATIENCE (20 * DAPL_USEC)
 /* A consumer that left work waiting goes without a lease for about ten times as long. */

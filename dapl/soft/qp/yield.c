@@ -17,15 +17,17 @@
 #define PATIENCE_PER_FIND (2 * DAPL_USEC)
 #define PATIENCE_MAX (2 * DAPL_MSEC)
 #define TIME_SLICE_MIN (700 * DAPL_USEC)
+#define FEW_SLICES (13 * DAPL_MSEC)
 
-enum { CALM_ENOUGH = 256, CALM_PER_LONE_YIELD = 128, FEW_FINDS = 4, MANY_FINDS = 256 };
+enum { CALM_ENOUGH = 256, CALM_PER_LONE_YIELD = 128, FEW_FINDS = 4, MANY_FINDS = 128, FIRST_TRIAL = 4, TRIALS_MAX = 4 };
 
 static _Thread_local struct {
     uint64_t idle_since, patience;
     long switches;
     uint32_t finds;       /* since the last yield */
     uint32_t calm;        /* signs, since the last switch, that the processor is ours */
-    uint32_t lost_slices; /* since spinning last found much */
+    uint16_t poor_turns; /* lost slices in a row, with little found between them */
+    uint16_t trials;     /* that have failed in a row */
 } thread;
 
 /*
@@ -33,15 +35,19 @@ static _Thread_local struct {
  * run together unless one spins for long. Many pollers on one processor look the same, and there it
  * is waste. So it is tried, ever more rarely.
  */
-static uint64_t patience_after_lost_slice(void)
+static uint64_t patience_after_lost_slice(uint64_t away)
 {
-    if (thread.finds >= MANY_FINDS)
-        thread.lost_slices = 0;
-    const uint32_t lost = ++thread.lost_slices;
-    const bool is_power_of_four = !(lost & (lost - 1)) && (lost & 0x55555555);
-    if (lost > 1 && is_power_of_four && thread.finds <= FEW_FINDS)
-        return PATIENCE_MAX;
-    return DAPL_MAX((thread.finds + 1) * PATIENCE_PER_FIND, thread.patience / 8);
+    const bool is_poor = thread.finds <= FEW_FINDS && away < FEW_SLICES;
+    thread.poor_turns = is_poor ? thread.poor_turns + 1 : 0;
+    if (thread.finds >= MANY_FINDS) {
+        thread.trials = 0;
+        return thread.finds * PATIENCE_PER_FIND;
+    }
+    if (thread.poor_turns < (uint32_t)FIRST_TRIAL << 2 * thread.trials)
+        return DAPL_MAX(PATIENCE_PER_FIND, thread.patience / 8);
+    thread.trials += thread.trials < TRIALS_MAX;
+    thread.poor_turns = 0;
+    return PATIENCE_MAX;
 }
 
 static DAPL_COLD void yield(uint64_t start)
@@ -57,7 +63,7 @@ static DAPL_COLD void yield(uint64_t start)
         return;
     }
     if (thread.idle_since - start >= TIME_SLICE_MIN)
-        thread.patience = patience_after_lost_slice();
+        thread.patience = patience_after_lost_slice(thread.idle_since - start);
     else
         thread.patience /= 8;
     thread.switches = usage.ru_nivcsw;
