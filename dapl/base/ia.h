@@ -29,6 +29,8 @@ struct dapl_abilities {
     bool local_completions;       /* a send or write completes before it has arrived, as there */
     bool skips_completions; /* honours DAPL_DTO_UNREPORTED; otherwise the core never sets it */
     uint64_t wait_spin;     /* ns for which dat_evd_wait polls before it sleeps */
+    /* Optional: hears, under its lock, of every 32nd dequeue in vain from an EVD with no CQ. */
+    void (*note_empty_polls)(void);
 };
 
 struct dapl_evd;

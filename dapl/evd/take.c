@@ -40,7 +40,9 @@ static DAT_RETURN take(struct dapl_evd *evd, DAT_EVENT *event)
     if (evd->watchers)
         dapl_evd_reap(evd);
     if (evd->count == 0) {
-        evd->found_empty++;
+        void (*note)(void) = evd->object.ia->can.note_empty_polls;
+        if (++evd->found_empty % 32 == 0 && note && !evd->cq)
+            note();
         return DAT_QUEUE_EMPTY;
     }
     evd->popped++;

@@ -134,3 +134,23 @@ TEST(none_of_many_threads_that_poll_evds_of_their_own_starves)
         wasteful_steps += places[i].wasteful_steps;
     expect_little_waste(wasteful_steps, THREADS);
 }
+
+TEST(poller_of_connection_events_gives_way_to_the_progress_thread)
+{
+    enum { ROUNDS = 40 };
+    crowd(&crowdings[2]);
+    const struct pair pair = pair_make();
+    int wasteful_rounds = 0;
+    for (int round = 0; round < ROUNDS; round++) {
+        join(&pair.client, &pair.server);
+        OK(dat_ep_disconnect(pair.client.ep, ABRUPT));
+        long polls = 0;
+        for (DAT_EVENT event; dat_evd_dequeue(pair.server.connection, &event) != DAT_SUCCESS;)
+            polls++;
+        wasteful_rounds += polls > 16L * FAIR_POLLS;
+        expect_event(pair.client.connection, DISCONNECTED);
+        OK(dat_ep_reset(pair.client.ep));
+        OK(dat_ep_reset(pair.server.ep));
+    }
+    CHECK(wasteful_rounds < ROUNDS / 2);
+}

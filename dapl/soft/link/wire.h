@@ -73,12 +73,11 @@ enum soft_frame_type {
 
 enum soft_frame_flags {
     SOFT_SOLICITED = 0x1,
-    SOFT_IMMEDIATE = 0x2,    /* a write that takes a receive, and hands it `value` */
-    SOFT_INVALIDATE = 0x4,   /* a send that kills `key` */
-    SOFT_RESTART = 0x8,      /* the first request after a RESUME */
-    SOFT_BROKEN = 0x10,      /* a goodbye after a fault */
-    SOFT_PLACED = 0x20,      /* the initiator has put the payload in place: only take the receive */
-    SOFT_KEEP_ASKING = 0x40, /* a RESUME: beyond its receives, ASK first */
+    SOFT_IMMEDIATE = 0x2,  /* a write that takes a receive, and hands it `value` */
+    SOFT_INVALIDATE = 0x4, /* a send that kills `key` */
+    SOFT_RESTART = 0x8,    /* the first request after a RESUME */
+    SOFT_BROKEN = 0x10,    /* a goodbye after a fault */
+    SOFT_PLACED = 0x20,    /* the initiator has put the payload in place: only take the receive */
 };
 
 struct soft_frame {

@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "dapl/soft/qp/progress.h"
+#include "dapl/soft/qp/yield.h"
 #include "dapl/util/inject.h"
 
 enum { OBJECTS_MAX = 1 << 20, DEPTH_MAX = 65536, EVD_LENGTH_MAX = 1 << 22 };
@@ -52,6 +53,7 @@ static void advertise(struct dapl_ia *ia)
         .pz_windows = true,
         .ep_windows = true,
         .wait_spin = WAIT_SPIN,
+        .note_empty_polls = soft_note_empty_polls,
     };
 }
 

@@ -119,6 +119,7 @@ void soft_cq_leave(struct dapl_cq *cq, struct soft_cq_member *member)
 void soft_cq_purge(struct dapl_cq *cq, const struct dapl_ep_view *ep)
 {
     soft_cq_empty_inbox(cq);
+    cq->found_work = true; /* the polls that go with a free are no reason to yield */
     struct soft_work *work = cq->ready.first;
     soft_work_list_init(&cq->ready);
     for (struct soft_work *next; work; work = next) {

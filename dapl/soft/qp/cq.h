@@ -83,7 +83,6 @@ struct dapl_cq {
     /* Since poll.c last read the clock: how much it has done, and whether any of it was of use. */
     int32_t effort;
     bool found_work;
-    uint64_t clock_read_at;
     struct soft_lease lease;
     struct dapl_device *device;
     int fd;

@@ -18,9 +18,9 @@ DAPL_INLINE bool soft_direct_is_better(const struct dapl_qp *qp, uint8_t type, u
 }
 
 /*
- * For a long transfer to a peer that polls, either way can be twice as fast as the other: it depends
- * on the processors, and on where the two run. So posts time both. The first call picks one for the
- * next request, and returns false if there is no choice.
+ * For a long transfer to a peer that polls, either way can be twice as fast as the other: it
+ * depends on the processors, and on where the two run. So posts time both. The first call picks one
+ * for the next request, and returns false if there is no choice.
  */
 bool soft_direct_choose(struct dapl_qp *qp, const struct soft_request *request);
 void soft_direct_note_time(struct dapl_qp *qp, bool used_ring, uint32_t length, uint64_t time);

@@ -7,7 +7,7 @@
 #include "dapl/soft/qp/datagram.h"
 #include "dapl/soft/qp/progress.h"
 #include "dapl/soft/qp/protocol.h"
-#include "dapl/soft/qp/responder.h"
+#include "dapl/soft/qp/requester.h"
 #include "dapl/soft/qp/srq.h"
 #include "dapl/util/inject.h"
 #include "dapl/util/log.h"
@@ -91,8 +91,7 @@ void soft_qp_start(struct dapl_qp *qp, struct soft_qp_owner *owner, uint8_t flag
     dapl_lock(qp->lock);
     qp->shm = soft_shm_of(qp->link);
     /* Many senders can empty an SRQ at once, and over TCP a whole window would be sent twice. */
-    qp->out.keeps_asking = !qp->shm && (flags & SOFT_GREETS_SRQ);
-    qp->in.asks_wanted = !qp->shm && qp->srq ? SOFT_ASKS_WANTED : 0;
+    qp->out.cautious_sends = !qp->shm && (flags & SOFT_GREETS_SRQ) ? SOFT_CAUTIOUS_SENDS : 0;
     qp->state = SOFT_QP_RUNNING;
     dapl_unlock(qp->lock);
     soft_progress_attend(qp, 0);

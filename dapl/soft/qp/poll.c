@@ -4,11 +4,14 @@
 #include "dapl/soft/qp/yield.h"
 
 /* Effort is counted in empty polls of one QP on the short path. */
-enum { EFFORT_PER_CLOCK = 32, EFFORT_UNDER_LEASE = 512, EFFORT_OF_A_TURN = 4, BYTES_PER_EFFORT = 512 };
-enum { MESSAGES_PER_POLL = 32, DISTANT_POLLS = 32, SOCKETS_PER_POLL = 8 };
-
-/* A consumer that takes longer over so many polls is working between them. */
-#define SPINNING_TIME (50 * DAPL_USEC)
+enum {
+    EFFORT_PER_CLOCK = 32,
+    EFFORT_UNDER_LEASE = 512,
+    EFFORT_OF_A_MESSAGE = 2,
+    EFFORT_OF_A_TURN = 4,
+    BYTES_PER_EFFORT = 512
+};
+enum { MESSAGES_PER_POLL = 32, DISTANT_POLLS = 32, QPS_PER_POLL = 256, SOCKETS_PER_POLL = 8 };
 
 static DAPL_NOINLINE void poll_at_length(struct soft_cq_member *member, struct dapl_cq *cq)
 {
@@ -36,14 +39,15 @@ DAPL_INLINE uint32_t take_messages(struct dapl_qp *qp, struct dapl_cq *cq, uint3
     struct soft_shm *shm = qp->shm;
     const uint32_t bytes_taken = shm->bytes_taken;
     uint32_t count = 0;
-    for (struct soft_message message; count < most && soft_shm_peek(shm, &message) &&
-                                      soft_short_take(qp, shm, &message, ready);)
+    for (struct soft_message message;
+         count < most && soft_shm_peek(shm, &message) && soft_short_take(qp, shm, &message, ready);)
         count++;
     if (unlikely(!count))
         return 0;
     soft_qp_note_traffic(qp);
     cq->found_work = true;
-    cq->effort += (int32_t)((shm->bytes_taken - bytes_taken) / BYTES_PER_EFFORT);
+    cq->effort += (int32_t)(EFFORT_OF_A_MESSAGE * count +
+                            (shm->bytes_taken - bytes_taken) / BYTES_PER_EFFORT);
     if (soft_responder_ack_is_due(qp))
         soft_shm_put_ack(shm, qp->in.ack_sent = qp->in.executed);
     else if (unlikely(soft_shm_owes_report(shm)))
@@ -82,6 +86,7 @@ static DAPL_NOINLINE DAPL_HOT bool take_many(struct dapl_qp *qp, struct dapl_cq 
 
 static DAPL_NOINLINE DAPL_HOT void take_ack(struct dapl_qp *qp, struct dapl_cq *cq, uint32_t ack)
 {
+    cq->effort += (int32_t)DAPL_MIN(qp->out.next - qp->out.acked, SOFT_SLOTS);
     const bool is_ours = cq == qp->request_cq && !soft_cq_flags(cq);
     if (!(is_ours ? soft_requester_take_ack(qp, ack, &cq->ready)
                   : soft_requester_take_ack(qp, ack, NULL)))
@@ -106,7 +111,9 @@ DAPL_INLINE bool poll_shortly(struct dapl_qp *qp, struct dapl_cq *cq)
         return false;
     uint32_t ack;
     if (soft_shm_has_arrival(qp->shm))
-        return qp->polled && ((!qp->in.prompt_acks && is_only_cq(qp, cq) ? take_one(qp, cq) : take_many(qp, cq)) || can_wait(qp));
+        return qp->polled && ((!qp->in.prompt_acks && is_only_cq(qp, cq) ? take_one(qp, cq)
+                                                                         : take_many(qp, cq)) ||
+                              can_wait(qp));
     if (qp->out.acked != qp->out.next && soft_shm_take_ack(qp->shm, &ack)) {
         take_ack(qp, cq, ack);
         return true;
@@ -127,14 +134,12 @@ DAPL_INLINE bool has_completion(struct dapl_cq *cq)
 
 static DAPL_NOINLINE void read_clock(struct dapl_cq *cq)
 {
-    const uint64_t now = dapl_now();
-    const bool is_idle = !cq->found_work && now - cq->clock_read_at < SPINNING_TIME;
     const enum soft_lease_setting setting = cq->device->ia->settings.soft_lease;
+    const struct soft_spin spin = soft_note_polls(cq->found_work);
     if (setting == SOFT_LEASE_ALWAYS ||
-        (setting == SOFT_LEASE_AUTO && cq->member_count && soft_runs_undisturbed() &&
-         (is_idle || soft_lease_is_held(&cq->lease))))
-        soft_lease_keep(cq->device, &cq->lease, now);
-    cq->clock_read_at = soft_yield_if_idle(now, !is_idle);
+        (setting == SOFT_LEASE_AUTO && cq->member_count && spin.is_undisturbed &&
+         (spin.is_idle || soft_lease_is_held(&cq->lease))))
+        soft_lease_keep(cq->device, &cq->lease, spin.now);
     cq->found_work = false;
     cq->effort = soft_lease_is_held(&cq->lease) ? EFFORT_PER_CLOCK - EFFORT_UNDER_LEASE : 0;
 }
@@ -146,7 +151,8 @@ static DAPL_NOINLINE DAPL_HOT bool search(struct dapl_cq *cq)
         read_clock(cq);
     if (has_completion(cq))
         return true;
-    for (uint32_t left = cq->member_count, sockets = 0; left; left--, cq->effort++) {
+    for (uint32_t left = DAPL_MIN(cq->member_count, QPS_PER_POLL), sockets = 0; left;
+         left--, cq->effort++) {
         struct dapl_list *link = cq->last_polled->next;
         cq->last_polled = link = link == &cq->members ? link->next : link;
         struct soft_cq_member *member = dapl_container_of(link, struct soft_cq_member, link);

@@ -36,7 +36,7 @@ static bool is_steady(const struct dapl_qp *qp)
 {
     return qp->shm && qp->listed && !qp->unfinished && !qp->left_by_post &&
            !soft_protocol_has_backlog(qp) && !qp->out.paused && !qp->out.restart &&
-           !qp->out.keeps_asking && qp->in.intake == SOFT_TAKING && !qp->in.head.type &&
+           !qp->out.cautious_sends && qp->in.intake == SOFT_TAKING && !qp->in.head.type &&
            !qp->arrival.left && !qp->arrival.is_deferred;
 }
 
@@ -49,6 +49,8 @@ static bool hand_over(struct dapl_qp *qp)
         qp->helps_until = 0;
     qp->left_by_post &= qp->unfinished || soft_protocol_has_backlog(qp);
     qp->steady = is_steady(qp);
+    atomic_store_explicit(&qp->is_unwatched, qp->polled || qp->unfinished || qp->helps_until,
+                          memory_order_relaxed);
     struct soft_link *link = qp->link;
     unsigned wanted = wanted_attention(qp);
     if (qp->helps_until || (qp->unfinished && (!qp->polled || qp->left_by_post))) {
@@ -297,12 +299,13 @@ static void sockets_ready(struct dapl_watch *watch, uint32_t events)
     attend_sockets(dapl_container_of(watch, struct dapl_device, sockets));
 }
 
-/* A QP with input is listed, or else its socket is ready, and attending to that lists it. */
 void soft_progress_catch_up(struct dapl_device *device)
 {
     for (int i = 0; i < CATCH_UP_TURNS && attend_sockets(device) == SOCKETS_PER_TURN; i++)
         continue;
     dapl_list_each (struct dapl_qp, qp, &device->listed, listed_link) {
+        if (!qp->is_unwatched)
+            continue;
         dapl_lock(qp->lock);
         for (int i = 0; i < CATCH_UP_TURNS && soft_progress_turn(qp) && qp->unfinished; i++)
             continue;

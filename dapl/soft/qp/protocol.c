@@ -50,9 +50,10 @@ static uint32_t take_notice(struct dapl_qp *qp, const struct soft_frame *frame)
         break;
     case SOFT_WAIT:
         qp->out.paused = true;
+        qp->out.cautious_sends = SOFT_CAUTIOUS_SENDS;
         break;
     case SOFT_RESUME:
-        soft_requester_resume(qp, frame);
+        soft_requester_resume(qp, frame->value);
         break;
     case SOFT_HELP:
         return soft_direct_help(qp);

@@ -37,7 +37,8 @@ struct soft_requester {
     bool framed;  /* the next one's first frame has gone */
     bool paused;  /* until a RESUME */
     bool restart; /* one has come, and no request has gone since */
-    bool keeps_asking, owes_finish;
+    bool owes_finish;
+    uint32_t cautious_sends;   /* how many more ask before they count on a receive */
     struct soft_span response; /* of the oldest read or atomic */
 };
 
@@ -66,7 +67,6 @@ struct soft_responder {
     struct soft_work *reserved; /* an SRQ's buffer that the peer has been promised */
     enum soft_intake intake;
     bool owes_wait, owes_resume;
-    uint32_t asks_wanted; /* for how many more receives the peer should ask first */
 
     struct soft_frame head;    /* of the request that is arriving; its type is 0 if none is */
     struct soft_work *receive; /* that it took */
@@ -119,14 +119,15 @@ struct dapl_qp {
     struct dapl_lock *lock;
     struct soft_shm *shm; /* the link, if it is shared memory */
     struct dapl_cq *request_cq, *receive_cq;
-    struct dapl_cq *polling; /* the CQ whose poll is driving it, if any */
-    bool steady;             /* nothing stands in the way of the short path */
-    bool listed, polled;     /* as in enum soft_attention */
-    bool unfinished;         /* it could do more at once */
-    bool left_by_post;       /* no poll has come since a post left work queued */
-    atomic_bool was_active;  /* since the idle timer last cleared this, without the lock */
-    uint32_t idle_polls;     /* since anything moved */
-    uint32_t ring_max; /* a longer transfer may go directly even to a peer that polls */
+    struct dapl_cq *polling;  /* the CQ whose poll is driving it, if any */
+    bool steady;              /* nothing stands in the way of the short path */
+    bool listed, polled;      /* as in enum soft_attention */
+    bool unfinished;          /* it could do more at once */
+    bool left_by_post;        /* no poll has come since a post left work queued */
+    atomic_bool is_unwatched; /* input would not show on its socket; read without the lock */
+    atomic_bool was_active;   /* since the idle timer last cleared this, without the lock */
+    uint32_t idle_polls;      /* since anything moved */
+    uint32_t ring_max;        /* a longer transfer may go directly even to a peer that polls */
     struct soft_speeds speeds;
     struct soft_known_key source_key, sink_key, target_key;
     struct soft_counters counters;

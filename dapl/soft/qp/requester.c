@@ -37,7 +37,7 @@ void soft_requester_answered(struct dapl_qp *qp)
     soft_requester_complete_acknowledged(qp, NULL);
 }
 
-void soft_requester_resume(struct dapl_qp *qp, const struct soft_frame *resume)
+void soft_requester_resume(struct dapl_qp *qp, uint32_t receives)
 {
     struct soft_requester *out = &qp->out;
     qp->counters.resent += out->next - out->acked + out->framed;
@@ -49,8 +49,7 @@ void soft_requester_resume(struct dapl_qp *qp, const struct soft_frame *resume)
     out->offset = 0;
     out->framed = out->paused = false;
     out->restart = true;
-    out->receives_promised = out->receives_used + resume->value;
-    out->keeps_asking = resume->flags & SOFT_KEEP_ASKING;
+    out->receives_promised = out->receives_used + receives;
 }
 
 void soft_requester_refused(struct dapl_qp *qp, uint32_t number, uint32_t status)
@@ -103,6 +102,7 @@ static uint32_t put_frame(struct dapl_qp *qp, const struct soft_request *request
     out->offset = out->framed ? span->offset + frame.size : 0;
     if (!out->framed) {
         soft_requester_count_sent(out, request->type, request->flags);
+        out->cautious_sends -= out->cautious_sends != 0;
         qp->counters.framed += !(flags & SOFT_PLACED);
     }
     return SOFT_FRAME_COST + frame.size;
@@ -190,7 +190,7 @@ uint32_t soft_requester_step(struct dapl_qp *qp)
         return send_in_frames(qp, request);
     if (request->fenced && out->reads)
         return 0;
-    if (out->keeps_asking && may_lack_receive(out, request) && !out->offset &&
+    if (out->cautious_sends && may_lack_receive(out, request) && !out->offset &&
         (length > UNASKED_MAX || out->done != out->next))
         return ask_for_receive(qp);
 

@@ -5,11 +5,14 @@
 
 #include "dapl/soft/qp/qp.h"
 
+/* After a send has found no receive, so many more ask first. */
+enum { SOFT_CAUTIOUS_SENDS = 32 };
+
 /* Moves the next request on. Returns what that cost, or 0 if it could do nothing. */
 uint32_t soft_requester_step(struct dapl_qp *qp);
 
 /* What the peer says of them. */
-void soft_requester_resume(struct dapl_qp *qp, const struct soft_frame *resume);
+void soft_requester_resume(struct dapl_qp *qp, uint32_t receives);
 void soft_requester_refused(struct dapl_qp *qp, uint32_t number, uint32_t status);
 /* Where a response goes, or NULL if none is due; and that all of it is there. */
 struct soft_span *soft_requester_response_sink(struct dapl_qp *qp);
@@ -18,7 +21,8 @@ void soft_requester_answered(struct dapl_qp *qp);
 void soft_requester_fail(struct dapl_qp *qp, DAT_DTO_COMPLETION_STATUS status);
 
 /* `ready` is the request CQ's list, if the caller knows that it may add to that; or NULL. */
-DAPL_INLINE void soft_requester_complete_acknowledged(struct dapl_qp *qp, struct soft_work_list *ready)
+DAPL_INLINE void soft_requester_complete_acknowledged(struct dapl_qp *qp,
+                                                      struct soft_work_list *ready)
 {
     struct soft_requester *out = &qp->out;
     uint32_t done = out->done;
@@ -35,7 +39,8 @@ DAPL_INLINE void soft_requester_complete_acknowledged(struct dapl_qp *qp, struct
 }
 
 /* False if the peer acknowledges what we have not sent. */
-DAPL_INLINE bool soft_requester_take_ack(struct dapl_qp *qp, uint32_t ack, struct soft_work_list *ready)
+DAPL_INLINE bool soft_requester_take_ack(struct dapl_qp *qp, uint32_t ack,
+                                         struct soft_work_list *ready)
 {
     struct soft_requester *out = &qp->out;
     const uint32_t more = ack + out->skew - out->acked;

@@ -160,8 +160,6 @@ static void starve(struct dapl_qp *qp)
 {
     qp->in.intake = SOFT_STARVED;
     qp->in.owes_wait = !soft_receives_ready(qp);
-    if (qp->in.owes_wait)
-        qp->in.asks_wanted = SOFT_ASKS_WANTED;
 }
 
 bool soft_responder_begin(struct dapl_qp *qp, const struct soft_frame *frame)
@@ -196,15 +194,11 @@ static void put_resume(struct dapl_qp *qp)
 {
     struct soft_responder *in = &qp->in;
     const uint32_t ready = soft_receives_ready(qp);
-    const uint32_t asks = in->asks_wanted - DAPL_MIN(ready, in->asks_wanted);
-    const struct soft_frame resume = {
-        .type = SOFT_RESUME, .flags = asks ? SOFT_KEEP_ASKING : 0, .value = ready};
     soft_receives_show(qp);
-    in->owes_resume = ready && !soft_qp_put_header(qp, resume);
-    if (ready && !in->owes_resume) {
+    in->owes_resume =
+        ready && !soft_qp_put_header(qp, (struct soft_frame){.type = SOFT_RESUME, .value = ready});
+    if (ready && !in->owes_resume)
         in->intake = SOFT_RESUMING;
-        in->asks_wanted = asks;
-    }
     in->owes_wait =
         in->owes_wait && !ready && !soft_qp_put_header(qp, (struct soft_frame){.type = SOFT_WAIT});
 }

@@ -4,9 +4,6 @@
 
 #include "dapl/soft/qp/qp.h"
 
-/* A peer that has outrun our receives asks before it takes this many more. */
-enum { SOFT_ASKS_WANTED = 32 };
-
 /* Sets arrival.sink for a request's frame or an ASK. False if it is deferred. */
 bool soft_responder_begin(struct dapl_qp *qp, const struct soft_frame *frame);
 /* All of the request's payload is in place; or a key of its place has died. */

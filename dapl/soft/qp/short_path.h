@@ -27,7 +27,7 @@ DAPL_INLINE bool soft_short_post(struct dapl_qp *qp, enum soft_form form,
     if (unlikely(!qp->steady || soft_direct_is_better(qp, form, size) ||
                  !soft_shm_fits_short_form(shm, &frame) ||
                  !soft_key_allows(&qp->keys, &qp->source_key, segment->lmr_context,
-                                     segment->virtual_address, size, DAT_MEM_PRIV_LOCAL_READ_FLAG)))
+                                  segment->virtual_address, size, DAT_MEM_PRIV_LOCAL_READ_FLAG)))
         return false;
     uint8_t *bytes = soft_shm_claim(shm, form, size);
     if (unlikely(!bytes))

@@ -18,14 +18,23 @@
 #define PATIENCE_MAX (2 * DAPL_MSEC)
 #define TIME_SLICE_MIN (700 * DAPL_USEC)
 #define FEW_SLICES (13 * DAPL_MSEC)
+/* A thread that takes longer over a few dozen polls is working between them. */
+#define SPINNING_TIME (50 * DAPL_USEC)
 
-enum { CALM_ENOUGH = 256, CALM_PER_LONE_YIELD = 128, FEW_FINDS = 4, MANY_FINDS = 128, FIRST_TRIAL = 4, TRIALS_MAX = 4 };
+enum {
+    CALM_ENOUGH = 256,
+    CALM_PER_LONE_YIELD = 128,
+    FEW_FINDS = 4,
+    MANY_FINDS = 128,
+    FIRST_TRIAL = 4,
+    TRIALS_MAX = 4
+};
 
 static _Thread_local struct {
-    uint64_t idle_since, patience;
+    uint64_t last_noted, idle_since, patience;
     long switches;
-    uint32_t finds;       /* since the last yield */
-    uint32_t calm;        /* signs, since the last switch, that the processor is ours */
+    uint32_t finds;      /* since the last yield */
+    uint32_t calm;       /* signs, since the last switch, that the processor is ours */
     uint16_t poor_turns; /* lost slices in a row, with little found between them */
     uint16_t trials;     /* that have failed in a row */
 } thread;
@@ -70,20 +79,23 @@ static DAPL_COLD void yield(uint64_t start)
     thread.calm = thread.finds = 0;
 }
 
-uint64_t soft_yield_if_idle(uint64_t now, bool had_work)
+struct soft_spin soft_note_polls(bool found_work)
 {
-    if (had_work) {
+    uint64_t now = dapl_now();
+    const bool is_idle = !found_work && now - thread.last_noted < SPINNING_TIME;
+    if (!is_idle) {
         thread.idle_since = now;
         thread.finds += thread.finds < PATIENCE_MAX / PATIENCE_PER_FIND;
         thread.calm += thread.calm < CALM_ENOUGH;
     } else if (now - thread.idle_since >= thread.patience) {
         yield(now);
-        return thread.idle_since;
+        now = thread.idle_since;
     }
-    return now;
+    thread.last_noted = now;
+    return (struct soft_spin){now, is_idle, thread.calm >= CALM_ENOUGH};
 }
 
-bool soft_runs_undisturbed(void)
+void soft_note_empty_polls(void)
 {
-    return thread.calm >= CALM_ENOUGH;
+    soft_note_polls(false);
 }

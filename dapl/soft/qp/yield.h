@@ -5,10 +5,15 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Call it every few dozen polls, saying whether the thread has had work since. It may yield, and
- * returns the time. */
-uint64_t soft_yield_if_idle(uint64_t now, bool had_work);
-/* Whether this thread can expect to keep its processor. */
-bool soft_runs_undisturbed(void);
+struct soft_spin {
+    uint64_t now;
+    bool is_idle;        /* the thread has done nothing but poll in vain */
+    bool is_undisturbed; /* it can expect to keep its processor */
+};
+
+/* Call it every few dozen polls, saying whether they found anything. It may yield. */
+struct soft_spin soft_note_polls(bool found_work);
+/* The same, for an EVD that has no CQ. */
+void soft_note_empty_polls(void);
 
 #endif
