@@ -1,6 +1,6 @@
 /*
- * Connection requests, from their arrival at a service point to the consumer's answer. The IA's lock
- * guards them.
+ * Connection requests, from their arrival at a service point to the consumer's answer. The IA's
+ * lock guards them.
  */
 #ifndef DAPL_LISTEN_CR_H
 #define DAPL_LISTEN_CR_H

@@ -1,6 +1,6 @@
 /*
- * The LMR or RMR behind each remote key, in ia->remote_keys. Posts and completions read it, so it has
- * a leaf lock, ia->key_lock. These change it, and need the IA's lock and no other.
+ * The LMR or RMR behind each remote key, in ia->remote_keys. Posts and completions read it, so it
+ * has a leaf lock, ia->key_lock. These change it, and need the IA's lock and no other.
  */
 #ifndef DAPL_MEMORY_KEYS_H
 #define DAPL_MEMORY_KEYS_H

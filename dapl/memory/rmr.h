@@ -1,7 +1,7 @@
 /*
  * Remote memory regions, on memory windows. The IA's lock guards them. A bind takes effect in its
- * turn on an EP's queue, and a peer can invalidate a window at any time. Neither can take that lock,
- * so the record is refreshed whenever somebody asks about it.
+ * turn on an EP's queue, and a peer can invalidate a window at any time. Neither can take that
+ * lock, so the record is refreshed whenever somebody asks about it.
  */
 #ifndef DAPL_MEMORY_RMR_H
 #define DAPL_MEMORY_RMR_H
@@ -39,14 +39,15 @@ struct dapl_rmr {
 
 /* These need the IA's lock and no other. */
 void dapl_rmr_refresh(struct dapl_rmr *rmr);
-void dapl_rmr_revoke(struct dapl_rmr *rmr);       /* no key of it works any more */
-void dapl_binder_end(struct dapl_binder *binder); /* revokes those that depended on its connection */
+void dapl_rmr_revoke(struct dapl_rmr *rmr); /* no key of it works any more */
+void dapl_binder_end(
+    struct dapl_binder *binder); /* revokes those that depended on its connection */
 void dapl_rmr_destroy(struct dapl_object *object);
 
 DAT_RETURN dapl_rmr_check_binding(const struct dapl_rmr *rmr, const struct dapl_binding *binding);
 /*
- * Does all that can fail, changes nothing that shows, and fills `bind` but for its flags. Once it has
- * succeeded, one of the next two must follow, according to whether the bind was posted.
+ * Does all that can fail, changes nothing that shows, and fills `bind` but for its flags. Once it
+ * has succeeded, one of the next two must follow, according to whether the bind was posted.
  */
 DAT_RETURN dapl_rmr_prepare_bind(struct dapl_rmr *rmr, const struct dapl_binder *binder,
                                  const struct dapl_binding *binding, struct dapl_bind *bind);
