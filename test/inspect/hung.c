@@ -39,6 +39,8 @@ TEST(send_with_no_receive)
 
 TEST(wait_for_disconnected_after_broken)
 {
+    if (is_siw(client_node()))
+        test_skip("siw may report a refused read as an orderly close");
     struct pair p = pair_connected();
     DAT_RMR_TRIPLET beyond = remote_part(&p.server.memory, p.server.memory.size, SLOT);
     OK(dat_ep_post_rdma_read(p.client.ep, 1, LOCAL(p.client.memory, 0, SLOT), COOKIE(0), &beyond,
