@@ -18,12 +18,12 @@ static void set_timer(const struct dapl_device *device)
 
 static void set_end(struct dapl_device *device, struct soft_lease *lease, uint64_t end)
 {
-    const bool was_soonest = soonest(device) == lease;
+    const bool was_soonest = device->leases.next == &lease->link;
     dapl_list_remove(&lease->link);
     lease->end = end;
     if (end)
         dapl_list_append(&device->leases, &lease->link);
-    if (was_soonest || soonest(device) == lease)
+    if (was_soonest || device->leases.next == &lease->link)
         set_timer(device);
 }
 

@@ -13,6 +13,9 @@ enum {
 };
 enum { MESSAGES_PER_POLL = 32, DISTANT_POLLS = 32, QPS_PER_POLL = 256, SOCKETS_PER_POLL = 8 };
 
+/* About what it costs to set its timer and to end it. A short exchange does better without. */
+#define LEASE_COST (10 * DAPL_USEC)
+
 static DAPL_NOINLINE void poll_at_length(struct soft_cq_member *member, struct dapl_cq *cq)
 {
     struct dapl_qp *qp = member->qp;
@@ -138,7 +141,7 @@ static DAPL_NOINLINE void read_clock(struct dapl_cq *cq)
     const struct soft_spin spin = soft_note_polls(cq->found_work);
     if (setting == SOFT_LEASE_ALWAYS ||
         (setting == SOFT_LEASE_AUTO && cq->member_count && spin.is_undisturbed &&
-         (spin.is_idle || soft_lease_is_held(&cq->lease))))
+         ((spin.wasted >= LEASE_COST && !cq->found_work) || soft_lease_is_held(&cq->lease))))
         soft_lease_keep(cq->device, &cq->lease, spin.now);
     cq->found_work = false;
     cq->effort = soft_lease_is_held(&cq->lease) ? EFFORT_PER_CLOCK - EFFORT_UNDER_LEASE : 0;

@@ -31,7 +31,7 @@ enum {
 };
 
 static _Thread_local struct {
-    uint64_t last_noted, idle_since, patience;
+    uint64_t last_noted, idle_since, wasted, patience;
     long switches;
     uint32_t finds;      /* since the last yield */
     uint32_t calm;       /* signs, since the last switch, that the processor is ours */
@@ -82,8 +82,9 @@ static DAPL_COLD void yield(uint64_t start)
 struct soft_spin soft_note_polls(bool found_work)
 {
     uint64_t now = dapl_now();
-    const bool is_idle = !found_work && now - thread.last_noted < SPINNING_TIME;
-    if (!is_idle) {
+    const uint64_t elapsed = now - thread.last_noted;
+    thread.wasted = elapsed >= SPINNING_TIME ? 0 : thread.wasted + (found_work ? 0 : elapsed);
+    if (found_work || elapsed >= SPINNING_TIME) {
         thread.idle_since = now;
         thread.finds += thread.finds < PATIENCE_MAX / PATIENCE_PER_FIND;
         thread.calm += thread.calm < CALM_ENOUGH;
@@ -92,7 +93,7 @@ struct soft_spin soft_note_polls(bool found_work)
         now = thread.idle_since;
     }
     thread.last_noted = now;
-    return (struct soft_spin){now, is_idle, thread.calm >= CALM_ENOUGH};
+    return (struct soft_spin){now, thread.wasted, thread.calm >= CALM_ENOUGH};
 }
 
 void soft_note_empty_polls(void)

@@ -7,7 +7,7 @@
 
 struct soft_spin {
     uint64_t now;
-    bool is_idle;        /* the thread has done nothing but poll in vain */
+    uint64_t wasted;     /* on polls in vain, since the thread last did something else for long */
     bool is_undisturbed; /* it can expect to keep its processor */
 };
 
