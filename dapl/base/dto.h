@@ -100,6 +100,8 @@ struct dapl_request {
     uint64_t operand, swap; /* what to add or compare with; what to store */
     struct dapl_ah *ah;
     uint32_t remote_qpn;
+    /* Or NULL. A transport that finds its QP here after a call need not keep it in a register. */
+    const struct dapl_ep_view *ep;
 };
 
 enum dapl_arrival { DAPL_ARRIVED_PLAIN, DAPL_ARRIVED_IMMEDIATE, DAPL_ARRIVED_INVALIDATING };
@@ -138,18 +140,25 @@ DAPL_INLINE uint64_t dapl_queue_outstanding(const struct dapl_queue *queue)
 #endif
 
 /* Fills the next slot. It counts as posted once queue->tail is set to its end. */
-DAPL_INLINE struct dapl_dto *dapl_queue_stage(struct dapl_queue *queue, enum dapl_op op,
-                                              DAT_DTO_COOKIE cookie, uint32_t length,
-                                              uint32_t flags)
+DAPL_INLINE struct dapl_dto *dapl_queue_stage_at(struct dapl_queue *queue, uint64_t tail,
+                                                 enum dapl_op op, DAT_DTO_COOKIE cookie,
+                                                 uint32_t length, uint32_t flags)
 {
-    struct dapl_dto *dto = &queue->slots[queue->tail & queue->mask];
+    struct dapl_dto *dto = &queue->slots[tail & queue->mask];
     dto->cookie = cookie;
-    dto->end = queue->tail + 1;
+    dto->end = tail + 1;
     dto->length = length;
     dto->op = op;
     dto->flags = flags;
     dapl_dto_hand_over(dto);
     return dto;
+}
+
+DAPL_INLINE struct dapl_dto *dapl_queue_stage(struct dapl_queue *queue, enum dapl_op op,
+                                              DAT_DTO_COOKIE cookie, uint32_t length,
+                                              uint32_t flags)
+{
+    return dapl_queue_stage_at(queue, queue->tail, op, cookie, length, flags);
 }
 
 /* The short path: dapl_dto_complete for a plain success, when dto->flags is 0. */

@@ -34,6 +34,8 @@ void dapl_ep_update(struct dapl_ep *ep)
         plain_requests && dapl_ep_takes(ep, DAPL_OP_SEND) ? dapl_ep_room(ep, false, 0) : 0;
     ep->receives.limit =
         plain_receives && dapl_ep_takes(ep, DAPL_OP_RECEIVE) ? dapl_ep_room(ep, true, 0) : 0;
+    /* Some are reported all the same, or a queue full of suppressed requests would never empty. */
+    ep->unreported_mask = ep->object.ia->can.skips_completions ? ep->requests.mask >> 2 : 0;
     dapl_lock_set_short_path(&ep->object.lock, !ep->stopped);
 }
 

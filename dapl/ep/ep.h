@@ -31,6 +31,8 @@ struct dapl_ep {
 
     /* The EP's lock guards posting, and the EVDs' guard completing. */
     struct dapl_queue requests, receives;
+    uint64_t
+        unreported_mask; /* a suppressed request is reported if its end has none of these bits */
     uint64_t counters[DCNT_EP_ALL_COUNTERS];
     uint64_t marker_end; /* the place of the last marker, as in dapl_dto.end */
 

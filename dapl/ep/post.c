@@ -1,8 +1,7 @@
 /*
- * A post has three paths. The short one takes one segment with no flags, by the thread that the
- * EP's lock is biased towards; a single comparison with the queue's limit covers the EP's state
- * too. The middle one adds several segments and suppression. The long one takes anything, in any
- * state.
+ * A post has two paths. The short one is for the thread that the EP's lock is biased towards, and
+ * takes no empty segment and no flag but suppression. A single comparison with the queue's limit
+ * covers the EP's state too. The long one takes anything, in any state.
  */
 #include "dapl/ep/post.h"
 
@@ -17,7 +16,7 @@
 #include "dapl/evd/ring.h"
 
 /* The first counter of each pair counts posts, and the second, where there is one, their bytes. */
-DAPL_INLINE void count_posts(struct dapl_ep *ep, enum dapl_op op, int64_t posts, uint32_t length)
+DAPL_INLINE void count_posts(struct dapl_ep *ep, enum dapl_op op, int64_t posts, uint64_t length)
 {
     static const uint8_t counters[] = {
         [DAPL_OP_SEND] = DCNT_EP_POST_SEND,
@@ -41,13 +40,19 @@ DAPL_INLINE struct dapl_queue *queue_for(struct dapl_ep *ep, enum dapl_op op)
 }
 
 /* Counts it as posted first, so that nothing has to be kept across the device's call. */
-DAPL_INLINE int submit(struct dapl_ep *ep, const struct dapl_request *request,
-                       DAT_DTO_COOKIE cookie, uint32_t length, uint32_t dto_flags)
+DAPL_INLINE struct dapl_dto *record(struct dapl_ep *ep, uint64_t tail, enum dapl_op op,
+                                    DAT_DTO_COOKIE cookie, uint64_t length, uint32_t dto_flags)
 {
-    struct dapl_queue *queue = queue_for(ep, request->op);
-    struct dapl_dto *dto = dapl_queue_stage(queue, request->op, cookie, length, dto_flags);
+    struct dapl_queue *queue = queue_for(ep, op);
+    count_posts(ep, op, 1, length);
+    struct dapl_dto *dto =
+        dapl_queue_stage_at(queue, tail, op, cookie, (uint32_t)length, dto_flags);
     queue->tail = dto->end;
-    count_posts(ep, request->op, 1, length);
+    return dto;
+}
+
+DAPL_INLINE int submit(struct dapl_ep *ep, struct dapl_dto *dto, const struct dapl_request *request)
+{
     return request->op == DAPL_OP_RECEIVE ? dapl_tp_post_receive(ep->view.qp, dto, request)
                                           : dapl_tp_post_request(ep->view.qp, dto, request);
 }
@@ -82,12 +87,16 @@ static DAT_RETURN check(const struct dapl_ep *ep, struct dapl_request *request, 
     return status;
 }
 
-/* Some are reported all the same, or a queue full of suppressed requests would never empty. */
+/* Whether the next request, if it is suppressed, need not be reported. */
+DAPL_INLINE bool may_go_unreported(const struct dapl_ep *ep, uint64_t tail)
+{
+    return ((tail + 1) & ep->unreported_mask) != 0;
+}
+
 DAPL_INLINE uint32_t suppression(const struct dapl_ep *ep)
 {
-    const bool is_due = ((ep->requests.tail + 1) & (ep->requests.mask >> 2)) == 0;
     return DAPL_DTO_SUPPRESSED |
-           (ep->object.ia->can.skips_completions && !is_due ? DAPL_DTO_UNREPORTED : 0);
+           (may_go_unreported(ep, ep->requests.tail) ? DAPL_DTO_UNREPORTED : 0);
 }
 
 static uint32_t shadow_flags(const struct dapl_ep *ep, const struct dapl_request *request)
@@ -205,7 +214,9 @@ DAPL_NOINLINE DAPL_HOT DAT_RETURN dapl_post(DAT_EP_HANDLE handle, struct dapl_re
         if (likely(dapl_ep_has_room(ep, request->op))) {
             if (request->op == DAPL_OP_RECEIVE)
                 dapl_ep_check_watermarks(ep, (int64_t)dapl_queue_outstanding(&ep->receives) + 1);
-            const int error = submit(ep, request, cookie, length, shadow_flags(ep, request));
+            struct dapl_dto *dto = record(ep, queue_for(ep, request->op)->tail, request->op, cookie,
+                                          length, shadow_flags(ep, request));
+            const int error = submit(ep, dto, request);
             return error ? retract(ep, request->op, error)
                          : dapl_object_unlock(&ep->object, DAT_SUCCESS);
         }
@@ -233,49 +244,31 @@ DAT_RETURN dapl_post_rdma(DAT_EP_HANDLE handle, struct dapl_request *request,
     return dapl_post(handle, request, cookie);
 }
 
-DAPL_INLINE bool is_below_limit(struct dapl_queue *queue)
+DAPL_INLINE bool is_below_limit(struct dapl_queue *queue, uint64_t tail)
 {
-    if (likely(queue->tail < queue->room_end))
+    if (likely(tail < queue->room_end))
         return true;
     queue->room_end = atomic_load_explicit(&queue->head, memory_order_acquire) + queue->limit;
-    return queue->tail < queue->room_end;
-}
-
-/* True, with the EP's lock, if the queue is open to this thread and has room. */
-DAPL_INLINE bool enter(struct dapl_ep *ep, const struct dapl_request *request)
-{
-    if (!dapl_lock_short_path(&ep->object.lock, DAPL_RANK_EP))
-        return false;
-    if (likely(request->segments && is_below_limit(queue_for(ep, request->op))))
-        return true;
-    dapl_unlock(&ep->object.lock);
-    return false;
-}
-
-DAPL_INLINE DAT_RETURN submit_and_leave(struct dapl_ep *ep, const struct dapl_request *request,
-                                        DAT_DTO_COOKIE cookie, uint32_t length, uint32_t dto_flags)
-{
-    const int error = submit(ep, request, cookie, length, dto_flags);
-    if (unlikely(error))
-        return retract(ep, request->op, error);
-    dapl_unlock(&ep->object.lock);
-    return DAT_SUCCESS;
+    return tail < queue->room_end;
 }
 
 /* The request's length if none of its segments is empty and all is within bounds; otherwise 0. */
-DAPL_INLINE uint32_t plain_length(const struct dapl_ep *ep, const struct dapl_request *request)
+DAPL_INLINE uint32_t plain_length(const struct dapl_ep *ep, enum dapl_op op, DAT_COUNT count,
+                                  const DAT_LMR_TRIPLET *segments)
 {
-    const int most =
-        request->op == DAPL_OP_RECEIVE ? ep->attr.max_recv_iov : ep->attr.max_request_iov;
-    if ((unsigned)request->segment_count > (unsigned)most)
+    const int most = op == DAPL_OP_RECEIVE ? ep->attr.max_recv_iov : ep->attr.max_request_iov;
+    if (unlikely((unsigned)count - 1 >= (unsigned)most))
         return 0;
-    uint64_t total = 0;
-    for (int i = 0; i < request->segment_count; i++) {
-        if (!request->segments[i].segment_length)
+    const DAT_LMR_TRIPLET *segment = segments + (unsigned)count;
+    uint32_t total = 0;
+    do {
+        const uint32_t shorter = total;
+        total += (--segment)->segment_length;
+        /* It is empty, or the sum has wrapped round. */
+        if (unlikely(total <= shorter))
             return 0;
-        total += request->segments[i].segment_length;
-    }
-    return total > UINT32_MAX ? 0 : (uint32_t)total;
+    } while (segment != segments);
+    return total;
 }
 
 DAPL_INLINE struct dapl_request describe(enum dapl_op op, DAT_COUNT count,
@@ -291,91 +284,126 @@ DAPL_INLINE struct dapl_request describe(enum dapl_op op, DAT_COUNT count,
                                  .remote_key = is_rdma ? remote->rmr_context : 0};
 }
 
-/* Out of line, so that the other two paths keep their requests in registers. */
-static DAPL_NOINLINE DAT_RETURN long_path(DAT_EP_HANDLE ep, DAT_COUNT count,
-                                          const DAT_LMR_TRIPLET *segments, DAT_DTO_COOKIE cookie,
-                                          const DAT_RMR_TRIPLET *remote, DAT_COMPLETION_FLAGS flags,
-                                          enum dapl_op op)
+DAPL_INLINE DAT_RETURN submit_and_leave(struct dapl_ep *ep, uint64_t tail, DAT_COUNT count,
+                                        const DAT_LMR_TRIPLET *segments, DAT_DTO_COOKIE cookie,
+                                        const DAT_RMR_TRIPLET *remote, enum dapl_op op,
+                                        uint32_t length, uint32_t dto_flags)
 {
-    struct dapl_request request = describe(op, count, segments, remote, flags);
-    return dapl_post(ep, &request, cookie);
+    /* Or the compiler loads for all the shapes at once, and runs out of registers. */
+    atomic_signal_fence(memory_order_seq_cst);
+    struct dapl_dto *dto = record(ep, tail, op, cookie, length, dto_flags);
+    /* No transport looks at the flag for suppression. */
+    struct dapl_request request = describe(op, count, segments, remote, 0);
+    request.ep = &ep->view;
+    const int error = submit(ep, dto, &request);
+    if (unlikely(error))
+        return retract(ep, op, error);
+    dapl_unlock(&ep->object.lock);
+    return DAT_SUCCESS;
 }
 
-DAPL_INLINE DAT_RETURN middle_path(struct dapl_ep *ep, DAT_COUNT count,
-                                   const DAT_LMR_TRIPLET *segments, DAT_DTO_COOKIE cookie,
-                                   const DAT_RMR_TRIPLET *remote, DAT_COMPLETION_FLAGS flags,
-                                   enum dapl_op op)
+DAPL_INLINE bool decline(struct dapl_ep *ep)
 {
-    const DAT_COMPLETION_FLAGS allowed = op == DAPL_OP_RECEIVE ? 0 : DAT_COMPLETION_SUPPRESS_FLAG;
-    /* No transport looks at that flag. */
-    const struct dapl_request request = describe(op, count, segments, remote, 0);
-    if (!(flags & ~allowed) && enter(ep, &request)) {
-        const uint32_t length = plain_length(ep, &request);
-        if (likely(length))
-            return submit_and_leave(ep, &request, cookie, length, flags ? suppression(ep) : 0);
-        dapl_unlock(&ep->object.lock);
-    }
-    return long_path(ep, count, segments, cookie, remote, flags, op);
+    dapl_unlock(&ep->object.lock);
+    return false;
 }
 
-/* False if the post is not for the short path. */
+/* Each case is written out, so that the transport's part is folded for it. */
+DAPL_INLINE bool submit_if_plain(struct dapl_ep *ep, uint64_t tail, DAT_COUNT count,
+                                 const DAT_LMR_TRIPLET *segments, DAT_DTO_COOKIE cookie,
+                                 const DAT_RMR_TRIPLET *remote, DAT_COMPLETION_FLAGS flags,
+                                 enum dapl_op op, uint32_t length, DAT_RETURN *status)
+{
+    if (unlikely(!length))
+        return decline(ep);
+    if (likely(!flags))
+        *status = submit_and_leave(ep, tail, count, segments, cookie, remote, op, length, 0);
+    else if (op == DAPL_OP_RECEIVE || unlikely(flags != DAT_COMPLETION_SUPPRESS_FLAG))
+        return decline(ep);
+    else if (likely(may_go_unreported(ep, tail)))
+        *status = submit_and_leave(ep, tail, count, segments, cookie, remote, op, length,
+                                   DAPL_DTO_SUPPRESSED | DAPL_DTO_UNREPORTED);
+    else
+        *status = submit_and_leave(ep, tail, count, segments, cookie, remote, op, length,
+                                   DAPL_DTO_SUPPRESSED);
+    return true;
+}
+
+/* False if the post is not for it. */
 DAPL_INLINE bool short_path(struct dapl_ep *ep, DAT_COUNT count, const DAT_LMR_TRIPLET *segments,
                             DAT_DTO_COOKIE cookie, const DAT_RMR_TRIPLET *remote,
                             DAT_COMPLETION_FLAGS flags, enum dapl_op op, DAT_RETURN *status)
 {
-    if (unlikely((((unsigned)count - 1) | flags) != 0) ||
-        !enter(ep, &(struct dapl_request){.op = op, .segments = segments}))
+    if (unlikely(!dapl_lock_short_path(&ep->object.lock, DAPL_RANK_EP)))
         return false;
-    if (unlikely(!segments->segment_length)) {
-        dapl_unlock(&ep->object.lock);
-        return false;
-    }
-    const struct dapl_request request = describe(op, 1, segments, remote, 0);
-    *status = submit_and_leave(ep, &request, cookie, segments->segment_length, 0);
-    return true;
+    struct dapl_queue *queue = queue_for(ep, op);
+    const uint64_t tail = queue->tail;
+    if (unlikely(!segments) || unlikely(!is_below_limit(queue, tail)))
+        return decline(ep);
+    if (likely(count == 1))
+        return submit_if_plain(ep, tail, 1, segments, cookie, remote, flags, op,
+                               segments->segment_length, status);
+    return submit_if_plain(ep, tail, count, segments, cookie, remote, flags, op,
+                           plain_length(ep, op, count, segments), status);
 }
 
-static DAPL_NOINLINE DAPL_HOT DAT_RETURN send_by_middle_path(DAT_EP_HANDLE ep, DAT_COUNT count,
-                                                             DAT_LMR_TRIPLET *segments,
-                                                             DAT_DTO_COOKIE cookie,
-                                                             DAT_COMPLETION_FLAGS flags)
+/* These two are out of line, so that the short path keeps its request in registers. */
+static DAPL_NOINLINE DAT_RETURN message_by_long_path(DAT_EP_HANDLE ep, DAT_COUNT count,
+                                                     const DAT_LMR_TRIPLET *segments,
+                                                     DAT_DTO_COOKIE cookie,
+                                                     DAT_COMPLETION_FLAGS flags, enum dapl_op op)
 {
-    return middle_path(ep, count, segments, cookie, NULL, flags, DAPL_OP_SEND);
+    struct dapl_request request = {
+        .op = op, .flags = flags, .segment_count = count, .segments = segments};
+    return dapl_post(ep, &request, cookie);
+}
+
+/* The operation comes with the flags, since a seventh argument would rule out a tail call. */
+static DAPL_NOINLINE DAT_RETURN rdma_by_long_path(DAT_EP_HANDLE ep, DAT_COUNT count,
+                                                  const DAT_LMR_TRIPLET *segments,
+                                                  DAT_DTO_COOKIE cookie,
+                                                  const DAT_RMR_TRIPLET *remote,
+                                                  uint64_t op_and_flags)
+{
+    struct dapl_request request = describe((enum dapl_op)(op_and_flags >> 32), count, segments,
+                                           remote, (DAT_COMPLETION_FLAGS)(uint32_t)op_and_flags);
+    return dapl_post(ep, &request, cookie);
+}
+
+DAPL_INLINE DAT_RETURN post_message(struct dapl_ep *ep, DAT_COUNT count,
+                                    const DAT_LMR_TRIPLET *segments, DAT_DTO_COOKIE cookie,
+                                    DAT_COMPLETION_FLAGS flags, enum dapl_op op)
+{
+    DAT_RETURN status;
+    return short_path(ep, count, segments, cookie, NULL, flags, op, &status)
+               ? status
+               : message_by_long_path(ep, count, segments, cookie, flags, op);
+}
+
+DAPL_INLINE DAT_RETURN post_rdma(struct dapl_ep *ep, DAT_COUNT count,
+                                 const DAT_LMR_TRIPLET *segments, DAT_DTO_COOKIE cookie,
+                                 const DAT_RMR_TRIPLET *remote, DAT_COMPLETION_FLAGS flags,
+                                 enum dapl_op op)
+{
+    DAT_RETURN status;
+    if (unlikely(!remote))
+        return no_remote(ep);
+    return short_path(ep, count, segments, cookie, remote, flags, op, &status)
+               ? status
+               : rdma_by_long_path(ep, count, segments, cookie, remote,
+                                   (uint64_t)op << 32 | (uint32_t)flags);
 }
 
 DAPL_HOT DAT_RETURN dapl_ep_post_send(DAT_EP_HANDLE ep, DAT_COUNT count, DAT_LMR_TRIPLET *segments,
                                       DAT_DTO_COOKIE cookie, DAT_COMPLETION_FLAGS flags)
 {
-    DAT_RETURN status;
-    return short_path(ep, count, segments, cookie, NULL, flags, DAPL_OP_SEND, &status)
-               ? status
-               : send_by_middle_path(ep, count, segments, cookie, flags);
-}
-
-static DAPL_NOINLINE DAPL_HOT DAT_RETURN receive_by_middle_path(DAT_EP_HANDLE ep, DAT_COUNT count,
-                                                                DAT_LMR_TRIPLET *segments,
-                                                                DAT_DTO_COOKIE cookie,
-                                                                DAT_COMPLETION_FLAGS flags)
-{
-    return middle_path(ep, count, segments, cookie, NULL, flags, DAPL_OP_RECEIVE);
+    return post_message(ep, count, segments, cookie, flags, DAPL_OP_SEND);
 }
 
 DAPL_HOT DAT_RETURN dapl_ep_post_recv(DAT_EP_HANDLE ep, DAT_COUNT count, DAT_LMR_TRIPLET *segments,
                                       DAT_DTO_COOKIE cookie, DAT_COMPLETION_FLAGS flags)
 {
-    DAT_RETURN status;
-    return short_path(ep, count, segments, cookie, NULL, flags, DAPL_OP_RECEIVE, &status)
-               ? status
-               : receive_by_middle_path(ep, count, segments, cookie, flags);
-}
-
-static DAPL_NOINLINE DAPL_HOT DAT_RETURN write_by_middle_path(DAT_EP_HANDLE ep, DAT_COUNT count,
-                                                              DAT_LMR_TRIPLET *segments,
-                                                              DAT_DTO_COOKIE cookie,
-                                                              const DAT_RMR_TRIPLET *remote,
-                                                              DAT_COMPLETION_FLAGS flags)
-{
-    return middle_path(ep, count, segments, cookie, remote, flags, DAPL_OP_WRITE);
+    return post_message(ep, count, segments, cookie, flags, DAPL_OP_RECEIVE);
 }
 
 DAPL_HOT DAT_RETURN dapl_ep_post_rdma_write(DAT_EP_HANDLE ep, DAT_COUNT count,
@@ -383,21 +411,7 @@ DAPL_HOT DAT_RETURN dapl_ep_post_rdma_write(DAT_EP_HANDLE ep, DAT_COUNT count,
                                             const DAT_RMR_TRIPLET *remote,
                                             DAT_COMPLETION_FLAGS flags)
 {
-    DAT_RETURN status;
-    if (unlikely(!remote))
-        return no_remote(ep);
-    return short_path(ep, count, segments, cookie, remote, flags, DAPL_OP_WRITE, &status)
-               ? status
-               : write_by_middle_path(ep, count, segments, cookie, remote, flags);
-}
-
-static DAPL_NOINLINE DAPL_HOT DAT_RETURN read_by_middle_path(DAT_EP_HANDLE ep, DAT_COUNT count,
-                                                             DAT_LMR_TRIPLET *segments,
-                                                             DAT_DTO_COOKIE cookie,
-                                                             const DAT_RMR_TRIPLET *remote,
-                                                             DAT_COMPLETION_FLAGS flags)
-{
-    return middle_path(ep, count, segments, cookie, remote, flags, DAPL_OP_READ);
+    return post_rdma(ep, count, segments, cookie, remote, flags, DAPL_OP_WRITE);
 }
 
 DAPL_HOT DAT_RETURN dapl_ep_post_rdma_read(DAT_EP_HANDLE ep, DAT_COUNT count,
@@ -405,12 +419,7 @@ DAPL_HOT DAT_RETURN dapl_ep_post_rdma_read(DAT_EP_HANDLE ep, DAT_COUNT count,
                                            const DAT_RMR_TRIPLET *remote,
                                            DAT_COMPLETION_FLAGS flags)
 {
-    DAT_RETURN status;
-    if (unlikely(!remote))
-        return no_remote(ep);
-    return short_path(ep, count, segments, cookie, remote, flags, DAPL_OP_READ, &status)
-               ? status
-               : read_by_middle_path(ep, count, segments, cookie, remote, flags);
+    return post_rdma(ep, count, segments, cookie, remote, flags, DAPL_OP_READ);
 }
 
 DAT_RETURN dapl_ep_post_send_with_invalidate(DAT_EP_HANDLE handle, DAT_COUNT count,

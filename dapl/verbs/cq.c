@@ -6,7 +6,7 @@
 #include "dapl/verbs/objects.h"
 #include "dapl/verbs/siw.h"
 
-enum { SINGLE_POLLS = DAPL_VERBS_BATCH - 1 };
+enum { SINGLE_POLLS = 4 * DAPL_VERBS_BATCH - 1 };
 
 /* Soft-RoCE passes on the kernel's flag, whose bit here means a checksum, which RC never has. */
 #define WITH_INVALIDATE (IBV_WC_WITH_INV | IBV_WC_IP_CSUM_OK)
@@ -204,7 +204,7 @@ enum dapl_yield dapl_tp_cq_poll(struct dapl_cq *cq, DAT_EVENT *event)
 {
     if (unlikely(--cq->single_polls < 0))
         return poll_batch(cq, event);
-    const int count = ibv_poll_cq(cq->verbs, 1, cq->batch);
+    const int count = cq->poll(cq->verbs, 1, cq->batch);
     if (count <= 0)
         return unlikely(count < 0) ? poll_failed(cq) : DAPL_YIELD_NOTHING;
     return deliver(cq, cq->batch, event);

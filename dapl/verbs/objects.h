@@ -34,7 +34,8 @@ struct dapl_cq {
     struct ibv_wc *next, *end; /* what is left of the last batch */
     int single_polls;     /* left before the next batch; the last is used up while there are any */
     struct ibv_cq *verbs; /* of the ring that is polled next */
-    int64_t turn;         /* how many completions that ring may yield before the others do */
+    int (*poll)(struct ibv_cq *cq, int count, struct ibv_wc *wc); /* the driver's; constant */
+    int64_t turn; /* how many completions that ring may yield before the others do */
     enum { DAPL_VERBS_UNARMED, DAPL_VERBS_ARMED_SOLICITED, DAPL_VERBS_ARMED } last_armed;
 
     /* Written under both locks. */

@@ -42,10 +42,17 @@ static DAPL_COLD int refusal(const struct dapl_qp *qp, const char *call, int res
     return error;
 }
 
-DAPL_INLINE int post_send(struct dapl_qp *qp, struct ibv_send_wr *wr)
+DAPL_INLINE int check(const struct dapl_qp *qp, const struct dapl_request *request,
+                      const char *call, int result)
 {
-    const int result = ibv_post_send(qp->verbs, wr, &qp->refused.request);
-    return unlikely(result) ? refusal(qp, "ibv_post_send", result) : 0;
+    return unlikely(result) ? refusal(request && request->ep ? request->ep->qp : qp, call, result)
+                            : 0;
+}
+
+DAPL_INLINE int post_send(struct dapl_qp *qp, struct ibv_send_wr *wr,
+                          const struct dapl_request *request)
+{
+    return check(qp, request, "ibv_post_send", qp->post_send(qp->verbs, wr, &qp->refused.request));
 }
 
 /* Some adapters take a length of 0 for 2 GiB, and others check its key. */
@@ -94,23 +101,30 @@ static bool pad_receive(struct ibv_recv_wr *wr, int result)
     return true;
 }
 
+static DAPL_NOINLINE int post_any_receive(struct dapl_qp *qp, struct dapl_dto *dto,
+                                          const DAT_LMR_TRIPLET *segments, int count)
+{
+    const struct dapl_request request = {
+        .segments = segments, .segment_count = count, .has_empty_segments = true};
+    struct ibv_sge scratch[DAPL_VERBS_MAX_SEGMENTS];
+    struct ibv_recv_wr wr, *refused;
+    describe_receive(&wr, dto, &request, scratch);
+    int result;
+    do
+        result = ibv_post_recv(qp->verbs, &wr, &refused);
+    while (unlikely(result) && pad_receive(&wr, result));
+    return check(qp, NULL, "ibv_post_recv", result);
+}
+
 int dapl_tp_post_receive(struct dapl_qp *qp, struct dapl_dto *dto,
                          const struct dapl_request *request)
 {
-    int result;
-    if (has_one_segment(request)) {
-        qp->receive.wr_id = (uintptr_t)dto;
-        qp->receive.sg_list = (struct ibv_sge *)request->segments;
-        result = ibv_post_recv(qp->verbs, &qp->receive, &qp->refused.receive);
-    } else {
-        struct ibv_sge scratch[DAPL_VERBS_MAX_SEGMENTS];
-        struct ibv_recv_wr wr, *refused;
-        describe_receive(&wr, dto, request, scratch);
-        do
-            result = ibv_post_recv(qp->verbs, &wr, &refused);
-        while (unlikely(result) && pad_receive(&wr, result));
-    }
-    return unlikely(result) ? refusal(qp, "ibv_post_recv", result) : 0;
+    if (!has_one_segment(request))
+        return post_any_receive(qp, dto, request->segments, request->segment_count);
+    qp->receive.wr_id = (uintptr_t)dto;
+    qp->receive.sg_list = (struct ibv_sge *)request->segments;
+    return check(qp, request, "ibv_post_recv",
+                 qp->post_recv(qp->verbs, &qp->receive, &qp->refused.receive));
 }
 
 int dapl_tp_srq_post(struct dapl_shared_queue *queue, struct dapl_dto *dto,
@@ -205,19 +219,23 @@ DAPL_INLINE int fill_and_post(struct dapl_qp *qp, struct ibv_send_wr *wr, struct
         wr->wr.rdma.remote_addr = request->remote_address;
         wr->wr.rdma.rkey = request->remote_key;
     }
-    return post_send(qp, wr);
+    return post_send(qp, wr, request);
 }
 
 DAPL_INLINE int post_prepared(struct dapl_qp *qp, struct dapl_verbs_prepared *prepared,
                               struct dapl_dto *dto, const struct dapl_request *request)
 {
     const bool is_inline = fits_inline(qp, dto, request);
-    if (request->segment_count == 1 && signal_for(dto))
-        return likely(is_inline) ? fill_and_post(qp, &prepared->inlined, dto, request)
-                                 : fill_and_post(qp, &prepared->by_address, dto, request);
-    prepared->any.num_sge = request->segment_count;
-    prepared->any.send_flags = signal_for(dto) | (is_inline ? IBV_SEND_INLINE : 0);
-    return fill_and_post(qp, &prepared->any, dto, request);
+    if (request->segment_count == 1) {
+        struct ibv_send_wr *single = prepared->single[signal_for(dto) != 0];
+        return likely(is_inline) ? fill_and_post(qp, &single[true], dto, request)
+                                 : fill_and_post(qp, &single[false], dto, request);
+    }
+    prepared->gathered.num_sge = request->segment_count;
+    prepared->gathered.send_flags = signal_for(dto) | IBV_SEND_INLINE;
+    if (unlikely(!is_inline))
+        prepared->gathered.send_flags = signal_for(dto);
+    return fill_and_post(qp, &prepared->gathered, dto, request);
 }
 
 /* False if earlier reads are still using the send queue's extra entries. */
@@ -262,7 +280,7 @@ static DAPL_NOINLINE int post_split_read(struct dapl_qp *qp, struct dapl_dto *dt
             .send_flags = IBV_SEND_SIGNALED | (i == 0 ? whole->send_flags : 0),
             .wr.rdma = {source, whole->wr.rdma.rkey},
         };
-    const int error = post_send(qp, parts);
+    const int error = post_send(qp, parts, NULL);
     if (!error || error == ENOTCONN || qp->refused.request == parts)
         return error;
     /* Some parts are on their way, so it cannot be taken back. */
@@ -278,7 +296,7 @@ static DAPL_NOINLINE int post_empty(struct dapl_qp *qp, struct ibv_send_wr *wr)
     wr->num_sge = is_read && qp->pd->device->is_iwarp;
     if ((is_read || wr->opcode == IBV_WR_RDMA_WRITE) && wr->wr.rdma.rkey == 0)
         wr->wr.rdma.rkey = EMPTY_KEY;
-    return post_send(qp, wr);
+    return post_send(qp, wr, NULL);
 }
 
 int dapl_tp_post_request(struct dapl_qp *qp, struct dapl_dto *dto,
@@ -316,7 +334,7 @@ int dapl_tp_post_request(struct dapl_qp *qp, struct dapl_dto *dto,
         return post_empty(qp, &wr);
     if (op == DAPL_OP_READ && unlikely(wr.num_sge > qp->max_read_segments))
         return post_split_read(qp, dto, &wr);
-    return post_send(qp, &wr);
+    return post_send(qp, &wr, request);
 }
 
 static int bind_for_pz(struct ibv_qp *qp, struct ibv_mw *mw, const struct ibv_send_wr *wr)

@@ -152,9 +152,14 @@ static bool enrol(struct dapl_qp *qp)
 
 static struct dapl_verbs_prepared prepare(enum ibv_wr_opcode opcode)
 {
-    const struct ibv_send_wr wr = {.num_sge = 1, .opcode = opcode, .send_flags = IBV_SEND_SIGNALED};
-    struct dapl_verbs_prepared prepared = {wr, wr, wr};
-    prepared.inlined.send_flags |= IBV_SEND_INLINE;
+    struct dapl_verbs_prepared prepared = {.gathered.opcode = opcode};
+    for (int is_signalled = 0; is_signalled < 2; is_signalled++)
+        for (int is_inline = 0; is_inline < 2; is_inline++)
+            prepared.single[is_signalled][is_inline] =
+                (struct ibv_send_wr){.num_sge = 1,
+                                     .opcode = opcode,
+                                     .send_flags = (is_signalled ? IBV_SEND_SIGNALED : 0) |
+                                                   (is_inline ? IBV_SEND_INLINE : 0)};
     return prepared;
 }
 
@@ -177,6 +182,8 @@ static DAT_RETURN build(struct dapl_qp *qp)
 
     qp->max_gathered_inline = device->gathers_inline ? qp->max_inline : 0;
     qp->max_read_segments = DAPL_MAX(device->attr.max_sge_rd, 1);
+    qp->post_send = device->context->ops.post_send;
+    qp->post_recv = device->context->ops.post_recv;
     qp->receive.num_sge = 1;
     qp->send = prepare(IBV_WR_SEND);
     qp->write = prepare(IBV_WR_RDMA_WRITE);

@@ -86,6 +86,7 @@ DAT_RETURN dapl_tp_cq_create(struct dapl_ia *ia, struct dapl_evd *evd, struct da
     if (!cq)
         return DAPL_NO_MEMORY;
     cq->device = device;
+    cq->poll = device->context->ops.poll_cq;
     cq->evd = evd;
     cq->lock = evd_lock;
     cq->users = 1;

@@ -71,8 +71,8 @@ struct dapl_verbs_share {
 
 /* One operation's work requests, filled in advance. */
 struct dapl_verbs_prepared {
-    struct ibv_send_wr inlined, by_address; /* one segment, signalled */
-    struct ibv_send_wr any;
+    struct ibv_send_wr single[2][2]; /* by whether it is signalled, and whether it is inline */
+    struct ibv_send_wr gathered;
 };
 
 struct dapl_qp {
@@ -83,6 +83,9 @@ struct dapl_qp {
         struct ibv_send_wr *request;
         struct ibv_recv_wr *receive;
     } refused;
+    /* The driver's, which libibverbs would look up at each post. */
+    int (*post_send)(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **refused);
+    int (*post_recv)(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **refused);
 
     struct ibv_qp *verbs; /* in INIT until the CM connects it; a datagram QP is in RTS */
     uint32_t max_inline, max_gathered_inline;

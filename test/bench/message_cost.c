@@ -43,7 +43,8 @@ static const struct shape shapes[] = {
 struct api {
     const char *name;
     void (*connect)(const char *name);
-    void (*post)(const struct shape *shape, bool signalled);
+    int (*receive)(void);
+    int (*send)(bool signalled), (*write)(bool signalled);
     bool (*take)(int side);
 };
 
@@ -152,13 +153,12 @@ static void new_polls_connect(const char *name)
     verbs_connect_with(name, false, true);
 }
 
-static inline void verbs_post_receive(const struct shape *shape)
+static int verbs_receive(void)
 {
-    static struct ibv_recv_wr receive = {.sg_list = &verbs.segment[RECEIVER], .num_sge = 1};
-    struct ibv_recv_wr *refused;
+    static struct ibv_recv_wr receive = {.sg_list = &verbs.segment[RECEIVER], .num_sge = 1},
+                              *refused;
 
-    if (!shape->writes && ibv_post_recv(verbs.qp, &receive, &refused))
-        fail("a post failed");
+    return ibv_post_recv(verbs.qp, &receive, &refused);
 }
 
 /* Filled before the count begins, as the fastest program would have it. */
@@ -175,29 +175,25 @@ static void verbs_prepare(const struct shape *shape)
             .wr.rdma = {(uintptr_t)&buffers[RECEIVER], verbs.remote_key}};
 }
 
-static void verbs_post(const struct shape *shape, bool signalled)
+static int verbs_request(bool signalled)
 {
-    struct ibv_send_wr *refused;
+    static struct ibv_send_wr *refused;
 
-    verbs_post_receive(shape);
-    if (ibv_post_send(verbs.qp, &verbs_requests[signalled], &refused))
-        fail("a post failed");
+    return ibv_post_send(verbs.qp, &verbs_requests[signalled], &refused);
 }
 
-static void new_post(const struct shape *shape, bool signalled)
+static int new_request(bool signalled)
 {
     struct ibv_qp_ex *qp = verbs.qp_ex;
 
-    verbs_post_receive(shape);
     ibv_wr_start(qp);
     qp->wr_flags = verbs_requests[signalled].send_flags;
-    if (shape->writes)
+    if (verbs_requests->opcode == IBV_WR_RDMA_WRITE)
         ibv_wr_rdma_write(qp, verbs.remote_key, (uintptr_t)&buffers[RECEIVER]);
     else
         ibv_wr_send(qp);
     ibv_wr_set_inline_data(qp, buffers, BYTES);
-    if (ibv_wr_complete(qp))
-        fail("a post failed");
+    return ibv_wr_complete(qp);
 }
 
 static bool verbs_take(int side)
@@ -230,6 +226,7 @@ static struct {
     DAT_EVD_HANDLE evd[SIDES];
     DAT_EP_HANDLE ep[SIDES];
     DAT_LMR_TRIPLET segment[SIDES], halves[2], *source;
+    DAT_COUNT source_count;
     DAT_RMR_TRIPLET target;
 } dat;
 
@@ -287,19 +284,24 @@ static void dat_connect(const char *name)
         await(connections, DAT_CONNECTION_EVENT_ESTABLISHED);
 }
 
-static void dat_post(const struct shape *shape, bool signalled)
+static int dat_receive(void)
 {
-    const DAT_DTO_COOKIE cookie = {0};
-    const DAT_COMPLETION_FLAGS flags =
-        signalled ? DAT_COMPLETION_DEFAULT_FLAG : DAT_COMPLETION_SUPPRESS_FLAG;
+    return (int)dat_ep_post_recv(dat.ep[RECEIVER], 1, &dat.segment[RECEIVER], (DAT_DTO_COOKIE){0},
+                                 DAT_COMPLETION_DEFAULT_FLAG);
+}
 
-    if (shape->writes
-            ? dat_ep_post_rdma_write(dat.ep[SENDER], shape->segments, dat.source, cookie,
-                                     &dat.target, flags)
-            : dat_ep_post_recv(dat.ep[RECEIVER], 1, &dat.segment[RECEIVER], cookie,
-                               DAT_COMPLETION_DEFAULT_FLAG) ||
-                  dat_ep_post_send(dat.ep[SENDER], shape->segments, dat.source, cookie, flags))
-        fail("a post failed");
+static int dat_send(bool signalled)
+{
+    return (int)dat_ep_post_send(dat.ep[SENDER], dat.source_count, dat.source, (DAT_DTO_COOKIE){0},
+                                 signalled ? DAT_COMPLETION_DEFAULT_FLAG
+                                           : DAT_COMPLETION_SUPPRESS_FLAG);
+}
+
+static int dat_write(bool signalled)
+{
+    return (int)dat_ep_post_rdma_write(
+        dat.ep[SENDER], dat.source_count, dat.source, (DAT_DTO_COOKIE){0}, &dat.target,
+        signalled ? DAT_COMPLETION_DEFAULT_FLAG : DAT_COMPLETION_SUPPRESS_FLAG);
 }
 
 static bool dat_take(int side)
@@ -328,7 +330,8 @@ static bool send_one(const struct job *job, unsigned pause_ms)
     bool taken[SIDES];
 
     CALLGRIND_TOGGLE_COLLECT;
-    api->post(job->shape, signalled);
+    if (is_received ? api->receive() || api->send(signalled) : api->write(signalled))
+        fail("a post failed");
     CALLGRIND_TOGGLE_COLLECT;
     sleep_ms(pause_ms);
     CALLGRIND_TOGGLE_COLLECT;
@@ -352,6 +355,7 @@ static void *count(void *argument)
 
     snprintf(name, sizeof name, "%s %s", job->api->name, job->shape->name);
     verbs_prepare(job->shape);
+    dat.source_count = job->shape->segments;
     dat.source = job->shape->segments == 1 ? &dat.segment[SENDER] : dat.halves;
     for (int i = 0; i < WARMUP; i++)
         send_one(job, 1);
@@ -392,10 +396,13 @@ static int print_library(struct dl_phdr_info *library, size_t size, void *unused
 
 int main(int argc, char **argv)
 {
-    static const struct api on_verbs = {"verbs", verbs_connect, verbs_post, verbs_take};
-    static const struct api on_dat = {"dat", dat_connect, dat_post, dat_take};
-    static const struct api newer[] = {{"ibv_wr", new_posts_connect, new_post, verbs_take},
-                                       {"ibv_cq_ex", new_polls_connect, verbs_post, new_take}};
+    static const struct api on_verbs = {"verbs",       verbs_connect, verbs_receive,
+                                        verbs_request, verbs_request, verbs_take};
+    static const struct api on_dat = {"dat",    dat_connect, dat_receive,
+                                      dat_send, dat_write,   dat_take};
+    static const struct api newer[] = {
+        {"ibv_wr", new_posts_connect, verbs_receive, new_request, new_request, verbs_take},
+        {"ibv_cq_ex", new_polls_connect, verbs_receive, verbs_request, verbs_request, new_take}};
 
     program.name = "message-cost";
     if (argc != 4 || (strcmp(argv[1], "verbs") != 0 && strcmp(argv[1], "dat") != 0))
