@@ -170,6 +170,7 @@ void dapl_verbs_take_events(struct dapl_device *device)
 void dapl_tp_qp_await_quiet(struct dapl_qp *qp)
 {
     struct dapl_device *device = qp->pd->device;
+    dapl_assert_ia_locked(device->ia);
     const uint64_t deadline = dapl_now() + LONGEST_FLUSH;
     while (qp->stopped && !dapl_tp_qp_is_quiet(qp) && !device->ia->failed &&
            device->postponed_count < DAPL_VERBS_MAX_POSTPONED) {

@@ -28,6 +28,7 @@ int dapl_tp_cq_fd(const struct dapl_cq *cq)
 void dapl_verbs_ring_arm(struct dapl_verbs_ring *ring)
 {
     const struct dapl_cq *cq = ring->cq;
+    dapl_assert_locked(cq->lock);
     if (cq->last_armed != DAPL_VERBS_UNARMED &&
         !DAPL_VERBS_CHECK(cq->device, ibv_req_notify_cq, ring->verbs,
                           cq->last_armed == DAPL_VERBS_ARMED_SOLICITED))
@@ -57,6 +58,7 @@ void dapl_tp_cq_acknowledge(struct dapl_cq *cq)
 
 void dapl_verbs_cq_poll_next(struct dapl_cq *cq, struct dapl_verbs_ring *ring)
 {
+    dapl_assert_locked(cq->lock);
     cq->verbs = ring->verbs;
     cq->turn = (int64_t)ring->most;
     cq->single_polls = 0;

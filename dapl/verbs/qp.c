@@ -52,6 +52,7 @@ static bool join_rings(struct dapl_qp *qp)
 
 uint32_t dapl_tp_qp_room(struct dapl_qp *qp, bool is_receive, uint32_t wanted)
 {
+    dapl_assert_locked(qp->ep->lock);
     struct dapl_verbs_share *share = is_receive ? &qp->receives : &qp->requests;
     if (wanted + share->overhead > share->reserved)
         dapl_verbs_share_reserve(share, 2 * wanted + share->overhead);
@@ -315,6 +316,7 @@ void dapl_tp_qp_destroy(struct dapl_qp *qp)
     const bool is_gone = !qp->is_held && destroy(qp);
     for (int i = list_cqs(qp, cqs); i--;) {
         struct dapl_cq *cq = cqs[i];
+        dapl_assert_locked(cq->lock);
         cq->retired_number = qp->number;
         cq->retired_ep = qp->ep;
         if (is_gone) {

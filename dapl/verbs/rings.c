@@ -131,6 +131,7 @@ static bool can_take(const struct dapl_verbs_ring *ring, uint64_t most)
 
 struct dapl_verbs_ring *dapl_verbs_choose_ring(struct dapl_cq *cq, uint64_t most)
 {
+    dapl_assert_ia_locked(cq->device->ia);
     const bool resizes = cq->device->found.resizes_cqs;
     struct dapl_verbs_ring *chosen = NULL, *lightest = NULL;
     uint64_t total = 0;
