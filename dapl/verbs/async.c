@@ -54,7 +54,7 @@ static bool handle_object_event(const struct ibv_async_event *event)
         break;
     case IBV_EVENT_CQ_ERR:
         if ((object = event->element.cq->cq_context))
-            dapl_verbs_ring_fail(object);
+            dapl_verbs_hw_cq_fail(object);
         break;
     case IBV_EVENT_SRQ_LIMIT_REACHED:
     case IBV_EVENT_SRQ_ERR:

@@ -13,10 +13,10 @@ enum { SINGLE_POLLS = 4 * DAPL_VERBS_BATCH - 1 };
 
 const struct dapl_dto dapl_verbs_no_dto = {.flags = DAPL_DTO_MARKER};
 
-void dapl_verbs_ring_fail(struct dapl_verbs_ring *ring)
+void dapl_verbs_hw_cq_fail(struct dapl_hw_cq *hw)
 {
-    struct dapl_cq *cq = ring->cq;
-    if (!atomic_exchange(&ring->has_failed, true) && cq->evd)
+    struct dapl_cq *cq = hw->cq;
+    if (!atomic_exchange(&hw->has_failed, true) && cq->evd)
         dapl_task_defer(&cq->device->ia->loop, &cq->failure_task);
 }
 
@@ -25,26 +25,26 @@ int dapl_tp_cq_fd(const struct dapl_cq *cq)
     return cq->channel->fd;
 }
 
-void dapl_verbs_ring_arm(struct dapl_verbs_ring *ring)
+void dapl_verbs_hw_cq_arm(struct dapl_hw_cq *hw)
 {
-    const struct dapl_cq *cq = ring->cq;
+    const struct dapl_cq *cq = hw->cq;
     dapl_assert_locked(cq->lock);
     if (cq->last_armed != DAPL_VERBS_UNARMED &&
-        !DAPL_VERBS_CHECK(cq->device, ibv_req_notify_cq, ring->verbs,
+        !DAPL_VERBS_CHECK(cq->device, ibv_req_notify_cq, hw->verbs,
                           cq->last_armed == DAPL_VERBS_ARMED_SOLICITED))
-        dapl_verbs_ring_fail(ring);
+        dapl_verbs_hw_cq_fail(hw);
 }
 
 /*
- * On mlx4 and mlx5, arming does nothing until the ring's last event has been read. That event keeps
- * the descriptor readable, though, and whoever reads it arms again.
+ * On mlx4 and mlx5, arming does nothing until the hardware CQ's last event has been read. That
+ * event keeps the descriptor readable, though, and whoever reads it arms again.
  */
 void dapl_tp_cq_arm(struct dapl_cq *cq, bool solicited_only)
 {
     DAPL_HOLD_OFF_CANCEL();
     cq->last_armed = solicited_only ? DAPL_VERBS_ARMED_SOLICITED : DAPL_VERBS_ARMED;
-    dapl_list_each (struct dapl_verbs_ring, ring, &cq->rings, link)
-        dapl_verbs_ring_arm(ring);
+    dapl_list_each (struct dapl_hw_cq, hw, &cq->hw_cqs, link)
+        dapl_verbs_hw_cq_arm(hw);
 }
 
 void dapl_tp_cq_acknowledge(struct dapl_cq *cq)
@@ -52,15 +52,15 @@ void dapl_tp_cq_acknowledge(struct dapl_cq *cq)
     DAPL_HOLD_OFF_CANCEL();
     struct ibv_cq *verbs;
     void *context;
-    for (int i = 0; i < cq->ring_count && ibv_get_cq_event(cq->channel, &verbs, &context) == 0; i++)
+    for (int i = 0; i < cq->hw_count && ibv_get_cq_event(cq->channel, &verbs, &context) == 0; i++)
         ibv_ack_cq_events(verbs, 1);
 }
 
-void dapl_verbs_cq_poll_next(struct dapl_cq *cq, struct dapl_verbs_ring *ring)
+void dapl_verbs_cq_poll_next(struct dapl_cq *cq, struct dapl_hw_cq *hw)
 {
     dapl_assert_locked(cq->lock);
-    cq->verbs = ring->verbs;
-    cq->turn = (int64_t)ring->most;
+    cq->verbs = hw->verbs;
+    cq->turn = (int64_t)hw->most;
     cq->single_polls = 0;
 }
 
@@ -68,34 +68,33 @@ static DAPL_COLD enum dapl_yield poll_failed(struct dapl_cq *cq)
 {
     dapl_error("%s: ibv_poll_cq failed, so completions may be lost; dmesg may say why",
                cq->device->ia->name);
-    dapl_verbs_ring_fail(cq->verbs->cq_context);
+    dapl_verbs_hw_cq_fail(cq->verbs->cq_context);
     return DAPL_YIELD_NOTHING;
 }
 
-/* A ring keeps its turn until it is dry, or has yielded all that it could have held. */
-static int poll_rings(struct dapl_cq *cq)
+/* A hardware CQ keeps its turn until it is dry, or has yielded all that it could have held. */
+static int poll_hw_cqs(struct dapl_cq *cq)
 {
     int count = 0;
-    for (int left = cq->ring_count; left > 0 && count <= 0; left--) {
+    for (int left = cq->hw_count; left > 0 && count <= 0; left--) {
         count = dapl_inject_names("ibv_poll_cq")
                     ? -1
                     : ibv_poll_cq(cq->verbs, DAPL_VERBS_BATCH, cq->batch);
         if (count < 0)
             poll_failed(cq);
         if (count < DAPL_VERBS_BATCH || (cq->turn -= count) <= 0) {
-            const struct dapl_verbs_ring *ring = cq->verbs->cq_context;
-            struct dapl_list *next =
-                ring->link.next == &cq->rings ? cq->rings.next : ring->link.next;
-            dapl_verbs_cq_poll_next(cq, dapl_container_of(next, struct dapl_verbs_ring, link));
+            const struct dapl_hw_cq *hw = cq->verbs->cq_context;
+            struct dapl_list *next = hw->link.next == &cq->hw_cqs ? cq->hw_cqs.next : hw->link.next;
+            dapl_verbs_cq_poll_next(cq, dapl_container_of(next, struct dapl_hw_cq, link));
         }
     }
     return count;
 }
 
-/* Whether there is one ring, and each of its completions can be taken at its word. */
+/* Whether there is one hardware CQ, and each of its completions can be taken at its word. */
 DAPL_INLINE bool is_plain(const struct dapl_cq *cq)
 {
-    return cq->ring_count == 1 && !cq->orphans &&
+    return cq->hw_count == 1 && !cq->orphans &&
            !atomic_load_explicit(&cq->may_overrun, memory_order_relaxed) && !dapl_inject_is_on();
 }
 
@@ -109,7 +108,7 @@ DAPL_INLINE const struct ibv_wc *take_from_batch(struct dapl_cq *cq, bool plain)
     cq->single_polls = 0;
     if (wc == cq->end) {
         const int count =
-            plain ? ibv_poll_cq(cq->verbs, DAPL_VERBS_BATCH, cq->batch) : poll_rings(cq);
+            plain ? ibv_poll_cq(cq->verbs, DAPL_VERBS_BATCH, cq->batch) : poll_hw_cqs(cq);
         if (unlikely(count < 0) && plain)
             poll_failed(cq);
         if (count <= 0)

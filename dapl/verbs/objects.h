@@ -17,7 +17,7 @@ enum {
 };
 
 /* One of the device's completion queues. */
-struct dapl_verbs_ring {
+struct dapl_hw_cq {
     struct dapl_list link;
     struct dapl_cq *cq;
     struct ibv_cq *verbs;
@@ -27,32 +27,32 @@ struct dapl_verbs_ring {
     atomic_bool has_failed;
 };
 
-/* An EVD's completion queue: one ring, or more where one cannot hold the work of all its QPs. */
+/* An EVD's completion queue: one hardware CQ, or more where one cannot hold all its work. */
 struct dapl_cq {
     /* Under the EVD's lock. */
     struct ibv_wc batch[DAPL_VERBS_BATCH];
     struct ibv_wc *next, *end; /* what is left of the last batch */
     int single_polls;     /* left before the next batch; the last is used up while there are any */
-    struct ibv_cq *verbs; /* of the ring that is polled next */
+    struct ibv_cq *verbs; /* of the hardware CQ that is polled next */
     int (*poll)(struct ibv_cq *cq, int count, struct ibv_wc *wc); /* the driver's; constant */
-    int64_t turn; /* how many completions that ring may yield before the others do */
+    int64_t turn; /* how many completions that hardware CQ may yield before the others do */
     enum { DAPL_VERBS_UNARMED, DAPL_VERBS_ARMED_SOLICITED, DAPL_VERBS_ARMED } last_armed;
 
     /* Written under both locks. */
-    struct dapl_list rings;
-    int ring_count, orphans;
+    struct dapl_list hw_cqs;
+    int hw_count, orphans;
     struct dapl_map qps; /* by number */
     /* The QP last destroyed, since the core polls once more. */
     uint32_t retired_number;
     const struct dapl_ep_view *retired_ep;
 
-    pthread_mutex_t size_lock; /* a leaf, held while a ring is resized */
-    atomic_bool may_overrun;   /* more may complete than the device's largest ring holds */
+    pthread_mutex_t size_lock; /* a leaf, held while a hardware CQ is resized */
+    atomic_bool may_overrun;   /* more may complete than the device's largest hardware CQ holds */
 
     struct dapl_device *device;
     struct dapl_evd *evd; /* NULL once that is freed */
     struct dapl_lock *lock;
-    struct ibv_comp_channel *channel; /* of all its rings */
+    struct ibv_comp_channel *channel; /* of all its hardware CQs */
     struct dapl_task failure_task;
     int users; /* the EVD, and each share */
 };
@@ -64,7 +64,7 @@ struct dapl_shared_queue {
     struct dapl_srq *srq; /* NULL once that is freed */
     uint32_t depth;       /* the consumer's */
     uint32_t capacity;
-    struct dapl_list shares; /* one for each ring that its buffers may complete on */
+    struct dapl_list shares; /* one for each hardware CQ that its buffers may complete on */
     int users;               /* the SRQ, and each QP */
 };
 
@@ -103,16 +103,16 @@ void dapl_verbs_async_stop(struct dapl_device *device);
 uint64_t dapl_verbs_retry_time(const struct dapl_settings *settings, unsigned ack_timer);
 
 /* cq.c. These two need the EVD's lock. */
-void dapl_verbs_ring_arm(struct dapl_verbs_ring *ring);
-void dapl_verbs_cq_poll_next(struct dapl_cq *cq, struct dapl_verbs_ring *ring);
-/* Under any lock: the ring takes no more QPs, and the connections of its EVD break. */
-void dapl_verbs_ring_fail(struct dapl_verbs_ring *ring);
+void dapl_verbs_hw_cq_arm(struct dapl_hw_cq *hw);
+void dapl_verbs_cq_poll_next(struct dapl_cq *cq, struct dapl_hw_cq *hw);
+/* Under any lock: the hardware CQ takes no more QPs, and the connections of its EVD break. */
+void dapl_verbs_hw_cq_fail(struct dapl_hw_cq *hw);
 
-/* rings.c */
+/* cq_size.c */
 
-/* The ring for work queues that may have `most` completions waiting. It takes the EVD's lock. */
-struct dapl_verbs_ring *dapl_verbs_choose_ring(struct dapl_cq *cq, uint64_t most);
-void dapl_verbs_share_join(struct dapl_verbs_share *share, struct dapl_verbs_ring *ring);
+/* For work queues that may have `most` completions waiting. It takes the EVD's lock. */
+struct dapl_hw_cq *dapl_verbs_choose_hw_cq(struct dapl_cq *cq, uint64_t most);
+void dapl_verbs_share_join(struct dapl_verbs_share *share, struct dapl_hw_cq *hw);
 void dapl_verbs_share_leave(struct dapl_verbs_share *share);
 /* Under any lock: makes room for that many completions in all, or says why not. */
 bool dapl_verbs_share_reserve(struct dapl_verbs_share *share, uint32_t wanted);
@@ -120,12 +120,12 @@ bool dapl_verbs_share_reserve(struct dapl_verbs_share *share, uint32_t wanted);
 /* qp.c */
 void dapl_verbs_drop_stuck_qps(struct dapl_device *device);
 
-/* srq.c: a QP that takes the SRQ's buffers, and completes them on this ring. */
-bool dapl_verbs_srq_join(struct dapl_shared_queue *queue, struct dapl_verbs_ring *ring);
-void dapl_verbs_srq_leave(struct dapl_shared_queue *queue, struct dapl_verbs_ring *ring);
-/* A ring of this CQ that has room for its buffers already, or NULL. */
-struct dapl_verbs_ring *dapl_verbs_srq_ring(const struct dapl_shared_queue *queue,
-                                            const struct dapl_cq *cq);
+/* srq.c: a QP that takes the SRQ's buffers, and completes them on this hardware CQ. */
+bool dapl_verbs_srq_join(struct dapl_shared_queue *queue, struct dapl_hw_cq *hw);
+void dapl_verbs_srq_leave(struct dapl_shared_queue *queue, struct dapl_hw_cq *hw);
+/* The part of this CQ that has room for its buffers already, or NULL. */
+struct dapl_hw_cq *dapl_verbs_srq_hw_cq(const struct dapl_shared_queue *queue,
+                                        const struct dapl_cq *cq);
 
 /* Stands for work requests of the transport's own, whose completions mean nothing. */
 extern const struct dapl_dto dapl_verbs_no_dto;

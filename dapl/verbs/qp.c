@@ -6,7 +6,7 @@
 #include "dapl/verbs/siw.h"
 
 enum {
-    FIRST_ROOM = 16,    /* operations of each queue that a new QP's rings have room for */
+    FIRST_ROOM = 16,    /* operations of each queue that a new QP's hardware CQs have room for */
     MOST_EXTRAS = 1024, /* work requests for the later segments of split reads */
 };
 
@@ -22,30 +22,30 @@ static uint32_t count_extras(const struct dapl_ep_view *ep)
     return DAPL_MAX(for_one, for_all);
 }
 
-/* Where both queues complete on one EVD they share a ring, which keeps the device's order. */
-static bool join_rings(struct dapl_qp *qp)
+/* Two queues on one EVD share a hardware CQ, which keeps the device's order. */
+static bool join_hw_cqs(struct dapl_qp *qp)
 {
     const struct dapl_ep_view *ep = qp->ep;
     qp->requests.overhead = DAPL_VERBS_SPARE_REQUESTS + qp->extra_count;
     qp->requests.most = ep->request_depth + qp->requests.overhead;
     qp->receives.most = ep->srq ? 0 : ep->receive_depth;
 
-    struct dapl_verbs_ring *ring = ep->srq ? dapl_verbs_srq_ring(ep->srq, ep->receive_cq) : NULL;
-    const bool together = !ring && ep->receive_cq == ep->request_cq;
-    if (!ring)
-        ring =
-            dapl_verbs_choose_ring(ep->receive_cq, (ep->srq ? ep->srq->depth : qp->receives.most) +
-                                                       (together ? qp->requests.most : 0));
-    if (!ring)
+    struct dapl_hw_cq *hw = ep->srq ? dapl_verbs_srq_hw_cq(ep->srq, ep->receive_cq) : NULL;
+    const bool together = !hw && ep->receive_cq == ep->request_cq;
+    if (!hw)
+        hw =
+            dapl_verbs_choose_hw_cq(ep->receive_cq, (ep->srq ? ep->srq->depth : qp->receives.most) +
+                                                        (together ? qp->requests.most : 0));
+    if (!hw)
         return false;
-    dapl_verbs_share_join(&qp->receives, ring);
-    if (ep->srq && !dapl_verbs_srq_join(ep->srq, ring))
+    dapl_verbs_share_join(&qp->receives, hw);
+    if (ep->srq && !dapl_verbs_srq_join(ep->srq, hw))
         return false;
     qp->srq = ep->srq;
 
-    if (!together && !(ring = dapl_verbs_choose_ring(ep->request_cq, qp->requests.most)))
+    if (!together && !(hw = dapl_verbs_choose_hw_cq(ep->request_cq, qp->requests.most)))
         return false;
-    dapl_verbs_share_join(&qp->requests, ring);
+    dapl_verbs_share_join(&qp->requests, hw);
     return dapl_verbs_share_reserve(&qp->requests, qp->requests.overhead + FIRST_ROOM) &&
            dapl_verbs_share_reserve(&qp->receives, FIRST_ROOM);
 }
@@ -70,8 +70,8 @@ static bool create(struct dapl_qp *qp)
         struct ibv_qp_init_attr attr = {
             .qp_context = qp,
             .qp_type = ep->datagram ? IBV_QPT_UD : IBV_QPT_RC,
-            .send_cq = qp->requests.ring->verbs,
-            .recv_cq = qp->receives.ring->verbs,
+            .send_cq = qp->requests.hw->verbs,
+            .recv_cq = qp->receives.hw->verbs,
             .srq = ep->srq ? ep->srq->verbs : NULL,
             .cap =
                 {
@@ -127,8 +127,8 @@ static bool initialise(const struct dapl_qp *qp)
 /* Lists its one or two CQs, and counts them. */
 static int list_cqs(const struct dapl_qp *qp, struct dapl_cq *cqs[2])
 {
-    cqs[0] = qp->requests.ring->cq;
-    cqs[1] = qp->receives.ring->cq;
+    cqs[0] = qp->requests.hw->cq;
+    cqs[1] = qp->receives.hw->cq;
     return cqs[0] == cqs[1] ? 1 : 2;
 }
 
@@ -169,7 +169,7 @@ static DAT_RETURN build(struct dapl_qp *qp)
     const struct dapl_ep_view *ep = qp->ep;
     const struct dapl_device *device = qp->pd->device;
     qp->extra_count = count_extras(ep);
-    if (!join_rings(qp))
+    if (!join_hw_cqs(qp))
         return DAPL_ERROR(DAT_INSUFFICIENT_RESOURCES, DAT_RESOURCE_TEVD);
     if (!create(qp))
         return dapl_verbs_refused(
@@ -195,7 +195,7 @@ static DAT_RETURN build(struct dapl_qp *qp)
 static void dispose(struct dapl_qp *qp)
 {
     if (qp->srq)
-        dapl_verbs_srq_leave(qp->srq, qp->receives.ring);
+        dapl_verbs_srq_leave(qp->srq, qp->receives.hw);
     dapl_verbs_share_leave(&qp->requests);
     dapl_verbs_share_leave(&qp->receives);
     dapl_tp_pd_destroy(qp->pd);

@@ -1,5 +1,4 @@
-/* Shared receive queues. All their buffers may complete on one ring, so each ring has room for all.
- */
+/* Shared receive queues. Each hardware CQ that their buffers may complete on has room for all. */
 #include <errno.h>
 
 #include "dapl/util/log.h"
@@ -63,44 +62,44 @@ void dapl_tp_srq_destroy(struct dapl_shared_queue *queue)
 }
 
 static struct srq_share *share_of(const struct dapl_shared_queue *queue,
-                                  const struct dapl_verbs_ring *ring)
+                                  const struct dapl_hw_cq *hw)
 {
     dapl_list_each (struct srq_share, one, &queue->shares, link)
-        if (one->share.ring == ring)
+        if (one->share.hw == hw)
             return one;
     return NULL;
 }
 
-struct dapl_verbs_ring *dapl_verbs_srq_ring(const struct dapl_shared_queue *queue,
-                                            const struct dapl_cq *cq)
+struct dapl_hw_cq *dapl_verbs_srq_hw_cq(const struct dapl_shared_queue *queue,
+                                        const struct dapl_cq *cq)
 {
     dapl_list_each (struct srq_share, one, &queue->shares, link)
-        if (one->share.ring->cq == cq && !one->share.ring->has_failed)
-            return one->share.ring;
+        if (one->share.hw->cq == cq && !one->share.hw->has_failed)
+            return one->share.hw;
     return NULL;
 }
 
-bool dapl_verbs_srq_join(struct dapl_shared_queue *queue, struct dapl_verbs_ring *ring)
+bool dapl_verbs_srq_join(struct dapl_shared_queue *queue, struct dapl_hw_cq *hw)
 {
-    struct srq_share *one = share_of(queue, ring);
+    struct srq_share *one = share_of(queue, hw);
     if (!one) {
         if (!(one = dapl_calloc(1, sizeof(*one))))
             return false;
         one->share.most = queue->depth;
-        dapl_verbs_share_join(&one->share, ring);
+        dapl_verbs_share_join(&one->share, hw);
         dapl_list_append(&queue->shares, &one->link);
     }
     one->qps++;
     queue->users++;
     if (dapl_verbs_share_reserve(&one->share, queue->depth))
         return true;
-    dapl_verbs_srq_leave(queue, ring);
+    dapl_verbs_srq_leave(queue, hw);
     return false;
 }
 
-void dapl_verbs_srq_leave(struct dapl_shared_queue *queue, struct dapl_verbs_ring *ring)
+void dapl_verbs_srq_leave(struct dapl_shared_queue *queue, struct dapl_hw_cq *hw)
 {
-    struct srq_share *one = share_of(queue, ring);
+    struct srq_share *one = share_of(queue, hw);
     if (--one->qps == 0) {
         dapl_verbs_share_leave(&one->share);
         dapl_list_remove(&one->link);
@@ -113,16 +112,16 @@ static DAT_RETURN widen_shares(struct dapl_shared_queue *queue, uint32_t depth)
 {
     const struct dapl_device *device = queue->pd->device;
     dapl_list_each (struct srq_share, one, &queue->shares, link) {
-        struct dapl_verbs_ring *ring = one->share.ring;
+        struct dapl_hw_cq *hw = one->share.hw;
         const uint32_t more = depth > one->share.most ? depth - one->share.most : 0;
-        if (!device->found.resizes_cqs && ring->most + more > (uint64_t)ring->verbs->cqe) {
+        if (!device->found.resizes_cqs && hw->most + more > (uint64_t)hw->verbs->cqe) {
             dapl_error("%s: a shared receive queue cannot grow to %u buffers: its completion "
                        "queue's limit is %d entries, and the adapter has no ibv_resize_cq",
-                       device->ia->name, depth, ring->verbs->cqe);
+                       device->ia->name, depth, hw->verbs->cqe);
             return DAPL_UNSUPPORTED;
         }
         one->share.most += more;
-        ring->most += more;
+        hw->most += more;
         if (!dapl_verbs_share_reserve(&one->share, depth))
             return DAPL_ERROR(DAT_INSUFFICIENT_RESOURCES, DAT_RESOURCE_TEVD);
     }

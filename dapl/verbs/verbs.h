@@ -63,7 +63,7 @@ struct dapl_pd {
 
 /* A work queue's part of a device CQ. */
 struct dapl_verbs_share {
-    struct dapl_verbs_ring *ring;
+    struct dapl_hw_cq *hw;
     uint32_t most;     /* the completions that it could ever have waiting */
     uint32_t overhead; /* of those, the ones that are not the consumer's operations */
     uint32_t reserved; /* those that the CQ has room for; under the EP's lock */
