@@ -166,9 +166,10 @@ DAPL_INLINE void dapl_dto_succeed(struct dapl_dto *dto, uint32_t received, DAT_E
 {
     DAT_DTO_COMPLETION_EVENT_DATA *data = &event->event_data.dto_completion_event_data;
     struct dapl_queue *queue = dto->queue;
+    const bool is_receive = dto->op == DAPL_OP_RECEIVE;
     event->event_number = DAT_DTO_COMPLETION_EVENT;
     memcpy(data, dto, sizeof(*data));
-    if (dto->op == DAPL_OP_RECEIVE) {
+    if (is_receive) {
         data->transfered_length = received;
         queue->arrivals++;
         queue->arrived_bytes += received;

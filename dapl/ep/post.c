@@ -252,19 +252,24 @@ DAPL_INLINE bool is_below_limit(struct dapl_queue *queue, uint64_t tail)
     return tail < queue->room_end;
 }
 
-/* The request's length if none of its segments is empty and all is within bounds; otherwise 0. */
+/* The length of several segments, if none is empty and all is within bounds; otherwise 0. */
 DAPL_INLINE uint32_t plain_length(const struct dapl_ep *ep, enum dapl_op op, DAT_COUNT count,
                                   const DAT_LMR_TRIPLET *segments)
 {
     const int most = op == DAPL_OP_RECEIVE ? ep->attr.max_recv_iov : ep->attr.max_request_iov;
     if (unlikely((unsigned)count - 1 >= (unsigned)most))
         return 0;
+    /* A sum that does not grow has met an empty segment, or has wrapped round. */
+    if (likely(count == 2)) {
+        const uint32_t first = segments[0].segment_length,
+                       both = first + segments[1].segment_length;
+        return likely(first && both > first) ? both : 0;
+    }
     const DAT_LMR_TRIPLET *segment = segments + (unsigned)count;
     uint32_t total = 0;
     do {
         const uint32_t shorter = total;
         total += (--segment)->segment_length;
-        /* It is empty, or the sum has wrapped round. */
         if (unlikely(total <= shorter))
             return 0;
     } while (segment != segments);

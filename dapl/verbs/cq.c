@@ -186,10 +186,14 @@ static DAPL_NOINLINE enum dapl_yield poll_on(struct dapl_cq *cq, const struct ib
 DAPL_INLINE enum dapl_yield deliver(struct dapl_cq *cq, const struct ibv_wc *wc, DAT_EVENT *event)
 {
     struct dapl_dto *dto = shadow_of(wc);
-    if (unlikely(wc->status | dto->flags) ||
-        unlikely(wc->wc_flags & (IBV_WC_WITH_IMM | WITH_INVALIDATE)))
+    if (unlikely(wc->status | dto->flags))
         return poll_on(cq, wc, event);
-    dapl_dto_succeed(dto, wc->byte_len, event);
+    if (dto->op != DAPL_OP_RECEIVE)
+        dapl_dto_succeed(dto, 0, event);
+    else if (likely(!(wc->wc_flags & (IBV_WC_WITH_IMM | WITH_INVALIDATE))))
+        dapl_dto_succeed(dto, wc->byte_len, event);
+    else
+        return poll_on(cq, wc, event);
     return DAPL_YIELD_EVENT;
 }
 
