@@ -43,11 +43,12 @@ void fail(const char *format, ...)
     va_start(arguments, format);
     vsnprintf(reason, sizeof reason, format, arguments);
     va_end(arguments);
-    program.on_failure = NULL; /* it may fail in its turn */
-    if (on_failure)
+    if (on_failure) {
+        program.on_failure = NULL; /* it may fail in its turn */
         on_failure(reason);
-    else
+    } else {
         note("%s", reason);
+    }
     if (program.last_words)
         puts(program.last_words);
     fflush(stdout);

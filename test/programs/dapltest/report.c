@@ -25,10 +25,16 @@ static double megabytes_per_second(const struct result *result)
     return result->bytes / result->times.mean_us;
 }
 
+/* Scripts that were written for upstream's tests wait for its last line. */
+static bool ends_as_upstreams(void)
+{
+    return report_is_table() && settings->plan.test <= TEST_PERFORMANCE;
+}
+
 void report_begin(const struct options *options)
 {
     settings = options;
-    if (report_is_table())
+    if (ends_as_upstreams())
         program.last_words = CLIENT_EXITING "\nFAILED";
 }
 
@@ -124,7 +130,7 @@ void report_end(void)
     else if (settings->format == FORMAT_CSV)
         print_csv();
     else
-        printf(CLIENT_EXITING "\n%s\n",
+        printf("%s%s\n", ends_as_upstreams() ? CLIENT_EXITING "\n" : "",
                settings->plan.test == TEST_QUIT ? "the server is quitting" : "PASSED");
 }
 

@@ -74,16 +74,19 @@ static bool meet_client(struct run *run, const struct venue *venue, struct calle
 }
 
 static void open_for_notice(struct session *session, struct options *options,
-                            const struct server_notice *notice)
+                            const struct server_notice *notice, bool is_open)
 {
     struct venue *venue = &options->venue;
 
     if (!notice->is_ours && !*notice->address)
         fail("the server uses upstream's ucm provider, which ours cannot reach; give it a cma or "
              "scm entry");
-    if (!options->ia_given)
+    if (!options->ia_given) {
+        if (is_open)
+            session_close(session);
         venue->ia_name = notice->ia_name;
-    session_open(session, venue, false);
+        session_open(session, venue, false);
+    }
 
     /* Another server of ours on that host, with another adapter, may have had the TCP port. */
     bool is_our_server = !notice->is_ours || strcmp(notice->ia_name, venue->ia_name) == 0;
@@ -92,7 +95,8 @@ static void open_for_notice(struct session *session, struct options *options,
 
 /*
  * Returns whether the server is one of ours, which it then has joined. Upstream's would exit at
- * our greeting, but it does not listen until its notice has been fetched.
+ * our greeting, but it does not listen until its notice has been fetched. It has only one to give,
+ * so an adapter that is named must open first.
  */
 static bool meet_server(struct session *session, struct options *options)
 {
@@ -100,22 +104,21 @@ static bool meet_server(struct session *session, struct options *options)
     const struct venue *venue = &options->venue;
     bool is_open = false;
 
-    while (venue->port_given || !notice_fetch(venue->host, &notice)) {
-        if (!is_open) {
-            session_open(session, venue, false);
-            session_resolve(session, venue->host);
-            is_open = true;
-        }
+    if (options->ia_given || venue->port_given || !notice_fetch(venue->host, &notice)) {
+        session_open(session, venue, false);
+        session_resolve(session, venue->host);
+        is_open = true;
+    }
+    while (is_open && (venue->port_given || !notice_fetch(venue->host, &notice))) {
         struct answer answer = session_dial(session, venue->port, PURPOSE_CONTROL);
+
         if (answer.kind == ANSWER_ACCEPTED) {
             session_join(session);
             return true;
         }
         session_wait_to_retry(session, &answer);
     }
-    if (is_open)
-        session_close(session);
-    open_for_notice(session, options, &notice);
+    open_for_notice(session, options, &notice, is_open);
     if (notice.is_ours)
         session_call(session, venue->port);
     return notice.is_ours;

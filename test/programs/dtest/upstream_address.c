@@ -43,11 +43,8 @@ void notice_start_serving(const struct session *session)
 {
     const struct sockaddr_in *ia = (const struct sockaddr_in *)&session->server.any;
     in_addr_t address = ia->sin_family == AF_INET ? ia->sin_addr.s_addr : 0;
-    bool is_loopback = ntohl(address) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
-    /* A client may name any address of this host, unless the adapter reaches no other host. */
-    struct sockaddr_in where = {.sin_family = AF_INET,
-                                .sin_port = htons(NOTICE_PORT),
-                                .sin_addr.s_addr = is_loopback ? address : INADDR_ANY};
+    /* A client may name any address of this host. */
+    struct sockaddr_in where = {.sin_family = AF_INET, .sin_port = htons(NOTICE_PORT)};
     int on = 1;
 
     snprintf(service.notice.text, sizeof service.notice.text, "0000:00000000:00000000:%08x:%s",
