@@ -72,7 +72,7 @@ static void run_with_upstream(struct session *session, const struct options *opt
     trace("the server is upstream's dapltest");
     if (fault)
         upstream_give_up(session, fault);
-    upstream_run(session, &options->plan, upstream_ask(session, &options->plan), NULL);
+    upstream_run_client(session, &options->plan);
     session_close(session);
 }
 

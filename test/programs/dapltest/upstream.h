@@ -12,8 +12,8 @@ enum { UPSTREAM_SYNC_BYTES = 4096 }; /* of each send that -V adds to a transacti
 
 /* Why upstream's server could not run this, or NULL. */
 const char *upstream_fault(const struct options *options);
-/* On the control link, which upstream's server has accepted. Returns the first port. */
-uint32_t upstream_ask(struct session *session, const struct plan *plan);
+/* The server has accepted the session's control link. */
+void upstream_run_client(struct session *session, const struct plan *plan);
 /* Upstream's server exits if a client leaves without a test, so this runs an empty one first. */
 _Noreturn void upstream_give_up(struct session *session, const char *reason);
 

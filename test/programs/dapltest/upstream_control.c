@@ -128,7 +128,8 @@ static void write_performance(struct performance_command *command, const struct 
     };
 }
 
-uint32_t upstream_ask(struct session *session, const struct plan *plan)
+/* Returns the first port. */
+static uint32_t ask_for_test(struct session *session, const struct plan *plan)
 {
     struct link *control = &session->control;
     struct client_info info = {VERSION, true, WIRE_QUIT, 0};
@@ -147,15 +148,22 @@ uint32_t upstream_ask(struct session *session, const struct plan *plan)
     post_send(control, CLIENT_INFO);
     post_send(control, COMMAND);
 
-    /* The server runs one -T P at a time, and exits if we leave before it has let us go. */
+    /* The server runs one -T P at a time, and exits if we leave before it has answered. */
     control->patient = true;
     link_await_messages(control, 1);
-    await_event(control->connection, false, "the server to disconnect");
 
     struct server_info answer = *(struct server_info *)message(SERVER_INFO);
     check_peer(answer.version, answer.is_little_endian);
-    region_free(&messages);
     return answer.first_port;
+}
+
+/* The server has mostly disconnected by then; but told to quit, not until its tests have ended. */
+void upstream_run_client(struct session *session, const struct plan *plan)
+{
+    upstream_run(session, plan, ask_for_test(session, plan), NULL);
+    MUST(dat_ep_disconnect, session->control.ep, DAT_CLOSE_ABRUPT_FLAG);
+    await_event(session->control.connection, false, "the control connection to close");
+    region_free(&messages);
 }
 
 void upstream_give_up(struct session *session, const char *reason)
@@ -163,7 +171,7 @@ void upstream_give_up(struct session *session, const char *reason)
     static const struct plan empty = {
         .test = TEST_TRANSACTION, .threads = 1, .endpoints = 1, .validates = true};
 
-    upstream_run(session, &empty, upstream_ask(session, &empty), NULL);
+    upstream_run_client(session, &empty);
     fail("the server at %s is upstream's dapltest: %s", session_server_name(session), reason);
 }
 
