@@ -26,7 +26,7 @@ put_old_programs_on_new_libraries() {
 
 old_conformance() { # on_soft|on_verbs PATH|PROVIDER
     local but_wrong_results
-    mapfile -t but_wrong_results < <(sed -nE 's/^([a-z][^ ]*).*/-x\1/p' test/released/wrong-results)
+    mapfile -t but_wrong_results < <(sed -nE "s/^(${1#on_}|both) +/-x/p" test/released/wrong-results)
     BUILD=$old_on_new "$@" conformance "${but_wrong_results[@]}" >"$scratch/conformance.log"
     # The library prints a line for each failure that the tests provoke.
     grep -v ': dapl\[[0-9]*\]: ' "$scratch/conformance.log"
