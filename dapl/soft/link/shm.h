@@ -177,7 +177,7 @@ DAPL_INLINE bool soft_shm_peek(const struct soft_shm *shm, struct soft_message *
     message->key = soft_read_once(&slot->brief.key);
     message->address =
         (uint64_t)shm->high_address_taken << 32 | soft_read_once(&slot->brief.address);
-    if (likely(form ? size <= SOFT_SHORT_INLINE_MAX : size <= SOFT_FULL_INLINE_MAX)) {
+    if (likely(size <= SOFT_SHORT_INLINE_MAX && (form || size <= SOFT_FULL_INLINE_MAX))) {
         message->bytes = form ? slot->brief.bytes : slot->full.bytes;
         message->bytes_end = shm->bytes_taken;
     } else {

@@ -35,59 +35,68 @@ static DAPL_NOINLINE void poll_at_length(struct soft_cq_member *member, struct d
     cq->effort += (int32_t)(EFFORT_OF_A_TURN + cost / BYTES_PER_EFFORT);
 }
 
-/* Returns how many it took. */
-DAPL_INLINE uint32_t take_messages(struct dapl_qp *qp, struct dapl_cq *cq, uint32_t most,
-                                   struct soft_work_list *ready)
+/* Returns whether it took any. With `ready`, it takes only those that fit their slots. */
+DAPL_INLINE bool take_messages(struct dapl_qp *qp, struct dapl_cq *cq, uint32_t most,
+                               struct soft_work_list *ready)
 {
     struct soft_shm *shm = qp->shm;
     const uint32_t bytes_taken = shm->bytes_taken;
-    uint32_t count = 0;
-    for (struct soft_message message;
-         count < most && soft_shm_peek(shm, &message) && soft_short_take(qp, shm, &message, ready);)
-        count++;
-    if (unlikely(!count))
-        return 0;
-    soft_qp_note_traffic(qp);
-    cq->found_work = true;
-    cq->effort += (int32_t)(EFFORT_OF_A_MESSAGE * count +
-                            (shm->bytes_taken - bytes_taken) / BYTES_PER_EFFORT);
-    if (soft_responder_ack_is_due(qp))
-        soft_shm_put_ack(shm, qp->in.ack_sent = qp->in.executed);
-    else if (unlikely(soft_shm_owes_report(shm)))
-        soft_shm_report(shm);
-    return count;
-}
-
-DAPL_INLINE bool is_only_cq(const struct dapl_qp *qp, const struct dapl_cq *cq)
-{
-    return likely(qp->request_cq == qp->receive_cq && !soft_cq_flags(cq));
-}
-
-/* Where acknowledgements go with replies, the next slot is empty and would only be a cache miss. */
-static DAPL_NOINLINE DAPL_HOT bool take_one(struct dapl_qp *qp, struct dapl_cq *cq)
-{
     /*
      * The reply's line travels while the consumer thinks. The peer spins on it, and takes it back
      * if it comes too soon; but a long wait suggests a distant processor.
      */
-    if (qp->idle_polls >= DISTANT_POLLS)
-        dapl_prefetch_to_write(soft_shm_next_slot(qp->shm));
-    const bool took = take_messages(qp, cq, 1, &cq->ready);
-    dapl_prefetch_to_write(soft_shm_next_slot(qp->shm));
-    return took;
+    if (most == 1 && qp->idle_polls >= DISTANT_POLLS)
+        dapl_prefetch_to_write(soft_shm_next_slot(shm));
+    uint32_t count = 0;
+    for (struct soft_message message; count < most && soft_shm_peek(shm, &message) &&
+                                      likely(!ready || message.size <= SOFT_SHORT_INLINE_MAX) &&
+                                      soft_short_take(qp, shm, &message, ready);)
+        count++;
+    if (unlikely(!count))
+        return false;
+    if (most == 1)
+        dapl_prefetch_to_write(soft_shm_next_slot(shm));
+    soft_qp_note_traffic(qp);
+    cq->found_work = true;
+    cq->effort += (int32_t)(EFFORT_OF_A_MESSAGE * count +
+                            (ready ? 0 : (shm->bytes_taken - bytes_taken) / BYTES_PER_EFFORT));
+    if (soft_responder_ack_is_due(qp))
+        soft_shm_put_ack(shm, qp->in.ack_sent = qp->in.executed);
+    else if (unlikely(soft_shm_owes_report(shm)))
+        soft_shm_report(shm);
+    return true;
 }
 
-static DAPL_NOINLINE DAPL_HOT bool take_many(struct dapl_qp *qp, struct dapl_cq *cq)
+/* The first two are the third with its constants folded, for a QP that has only this CQ. */
+static DAPL_NOINLINE DAPL_HOT __attribute__((nonnull)) bool take_small_reply(struct dapl_qp *qp,
+                                                                             struct dapl_cq *cq)
 {
-    if (is_only_cq(qp, cq))
-        return take_messages(qp, cq, MESSAGES_PER_POLL, &cq->ready);
+    return take_messages(qp, cq, 1, &cq->ready);
+}
+
+static DAPL_NOINLINE DAPL_HOT __attribute__((nonnull)) bool take_small_stream(struct dapl_qp *qp,
+                                                                              struct dapl_cq *cq)
+{
+    return take_messages(qp, cq, MESSAGES_PER_POLL, &cq->ready);
+}
+
+/* Where acknowledgements go with replies, the next slot is empty and would only be a cache miss. */
+static DAPL_NOINLINE DAPL_HOT bool take_any(struct dapl_qp *qp, struct dapl_cq *cq)
+{
     qp->polling = cq;
     const bool took = take_messages(qp, cq, qp->in.prompt_acks ? MESSAGES_PER_POLL : 1, NULL);
     qp->polling = NULL;
     return took;
 }
 
-static DAPL_NOINLINE DAPL_HOT void take_ack(struct dapl_qp *qp, struct dapl_cq *cq, uint32_t ack)
+DAPL_INLINE bool take_small(struct dapl_qp *qp, struct dapl_cq *cq)
+{
+    return likely(qp->request_cq == qp->receive_cq && !soft_cq_flags(cq)) &&
+           (qp->in.prompt_acks ? take_small_stream(qp, cq) : take_small_reply(qp, cq));
+}
+
+static DAPL_NOINLINE DAPL_HOT __attribute__((nonnull)) void
+take_ack(struct dapl_qp *qp, struct dapl_cq *cq, uint32_t ack)
 {
     cq->effort += (int32_t)DAPL_MIN(qp->out.next - qp->out.acked, SOFT_SLOTS);
     const bool is_ours = cq == qp->request_cq && !soft_cq_flags(cq);
@@ -114,9 +123,7 @@ DAPL_INLINE bool poll_shortly(struct dapl_qp *qp, struct dapl_cq *cq)
         return false;
     uint32_t ack;
     if (soft_shm_has_arrival(qp->shm))
-        return qp->polled && ((!qp->in.prompt_acks && is_only_cq(qp, cq) ? take_one(qp, cq)
-                                                                         : take_many(qp, cq)) ||
-                              can_wait(qp));
+        return qp->polled && (take_small(qp, cq) || take_any(qp, cq) || can_wait(qp));
     if (qp->out.acked != qp->out.next && soft_shm_take_ack(qp->shm, &ack)) {
         take_ack(qp, cq, ack);
         return true;

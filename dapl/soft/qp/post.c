@@ -39,23 +39,31 @@ DAPL_INLINE struct soft_request *record(struct dapl_qp *qp, struct dapl_dto *dto
     return slot;
 }
 
-static DAPL_NOINLINE void send_at_length(struct dapl_qp *qp)
+/* It has been recorded. */
+static DAPL_NOINLINE DAPL_HOT void send_at_length(struct dapl_qp *qp)
 {
-    if (qp->state == SOFT_QP_RUNNING)
+    const struct soft_request *request = soft_request_at(qp, qp->out.posted - 1);
+    const bool is_plain = (request->type == SOFT_SEND || request->type == SOFT_WRITE) &&
+                          !request->flags && !request->fenced &&
+                          request->work.length == request->work.first.segment_length;
+    if (!(is_plain && soft_short_post(qp, request->type, &request->work.first, request->address,
+                                      request->key)) &&
+        qp->state == SOFT_QP_RUNNING)
         soft_progress_post(qp);
 }
 
 int dapl_tp_post_request(struct dapl_qp *qp, struct dapl_dto *dto,
                          const struct dapl_request *request)
 {
-    const bool is_plain = request->segment_count == 1 && request->op <= DAPL_OP_WRITE &&
+    const bool is_small = request->segment_count == 1 && request->op <= DAPL_OP_WRITE &&
                           !(request->flags & (DAT_COMPLETION_SOLICITED_WAIT_FLAG |
-                                              DAT_COMPLETION_BARRIER_FENCE_FLAG));
+                                              DAT_COMPLETION_BARRIER_FENCE_FLAG)) &&
+                          request->segments->segment_length <= SOFT_SHORT_INLINE_MAX;
     /* The peer may be waiting, so the frame goes first and our own record after. */
     const bool has_gone =
-        is_plain &&
+        likely(is_small) &&
         soft_short_post(qp, request->op == DAPL_OP_SEND ? SOFT_SHORT_SEND : SOFT_SHORT_WRITE,
-                        request);
+                        request->segments, request->remote_address, request->remote_key);
     struct soft_request *slot = record(qp, dto, request);
     if (request->op == DAPL_OP_SEND_DATAGRAM)
         soft_datagram_send(qp, slot, request->ah, request->remote_qpn);

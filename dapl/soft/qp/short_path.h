@@ -10,20 +10,20 @@
 #include "dapl/soft/qp/requester.h"
 #include "dapl/soft/qp/responder.h"
 
-enum { SOFT_SLOTS_AHEAD = 6 }; /* fetched, so that a stream's stores do not wait for their lines */
+/* Fetched after a post, so that the next ones do not wait for their cache lines. */
+enum { SOFT_SLOTS_AHEAD = 6, SOFT_BYTES_AHEAD = 1024 };
 
 DAPL_INLINE bool soft_short_post(struct dapl_qp *qp, enum soft_form form,
-                                 const struct dapl_request *request)
+                                 const DAT_LMR_TRIPLET *segment, uint64_t address, uint32_t key)
 {
     struct soft_shm *shm = qp->shm;
-    const DAT_LMR_TRIPLET *segment = request->segments;
     const uint32_t size = segment->segment_length;
     const struct soft_frame frame = {.type = form,
                                      .size = size,
                                      .ack = qp->in.executed,
                                      .total = size,
-                                     .address = request->remote_address,
-                                     .key = request->remote_key};
+                                     .address = address,
+                                     .key = key};
     if (unlikely(!qp->steady || soft_direct_is_better(qp, form, size) ||
                  !soft_shm_fits_short_form(shm, &frame) ||
                  !soft_key_allows(&qp->keys, &qp->source_key, segment->lmr_context,
@@ -32,10 +32,15 @@ DAPL_INLINE bool soft_short_post(struct dapl_qp *qp, enum soft_form form,
     uint8_t *bytes = soft_shm_claim(shm, form, size);
     if (unlikely(!bytes))
         return false;
-    soft_copy(bytes, soft_pointer(segment->virtual_address), size);
+    /* Programs set a flag in the last byte just before they post: a wide load of it would stall. */
+    soft_copy_in_order(bytes, soft_pointer(segment->virtual_address), size);
     soft_shm_publish(shm, form, &frame);
     soft_shm_notify(shm, SOFT_WAKE_FOR_WORK);
     dapl_prefetch_to_write(&shm->mine->slots[(shm->slots_put + SOFT_SLOTS_AHEAD) % SOFT_SLOTS]);
+    for (uint32_t ahead = 0;
+         size > SOFT_SHORT_INLINE_MAX && ahead < DAPL_MIN(size, SOFT_BYTES_AHEAD);
+         ahead += DAPL_CACHE_LINE)
+        dapl_prefetch_to_write(shm->out_bytes + (shm->bytes_put + ahead) % SOFT_RING_BYTES);
     soft_requester_count_sent(&qp->out, form, 0);
     qp->in.ack_sent = frame.ack;
     qp->counters.short_path++;
