@@ -4,6 +4,7 @@
  */
 #include <endian.h>
 #include <errno.h>
+#include <unistd.h>
 
 #include "dapl/util/inject.h"
 #include "openib_cm/cma.h"
@@ -23,6 +24,13 @@ static int look_up_route(struct cma_call *call)
     return DAPL_TRY(-1, rdma_resolve_route, conn->id, conn->route_timeout_ms);
 }
 
+/* librdmacm asks ibacm first, even on RoCE, and waits for the answer without limit. */
+static bool route_may_wait(const struct dapl_device *device)
+{
+    return !device->is_iwarp && (device->port_attr.link_layer != IBV_LINK_LAYER_ETHERNET ||
+                                 access("/run/ibacm.sock", F_OK) == 0);
+}
+
 static int resolve_route(struct cma_conn *conn)
 {
     const struct dapl_settings *settings = &conn->cm->ia->settings;
@@ -34,9 +42,8 @@ static int resolve_route(struct cma_conn *conn)
                         &conn->own_path, sizeof(conn->own_path));
     conn->route_timeout_ms = (int)settings->route_timeout_ms;
     conn->call.run = look_up_route;
-    /* On any other fabric librdmacm first asks ibacm, and waits for its answer without limit. */
-    return cma_is_iwarp(conn->cm) ? look_up_route(&conn->call)
-                                  : cma_call_start(&conn->cm->workers, &conn->call);
+    return route_may_wait(conn->cm->ia->device) ? cma_call_start(&conn->cm->workers, &conn->call)
+                                                : look_up_route(&conn->call);
 }
 
 enum cma_route_status cma_route_start(struct cma_conn *conn)

@@ -29,6 +29,11 @@ static void *serve(void *listener)
     return NULL;
 }
 
+static void remove_socket(void)
+{
+    unlink(IBACM_SOCKET);
+}
+
 static struct pair pair_connected_through_ibacm(void)
 {
     if (!getenv("RDMA_ADDR0") || options.one_process)
@@ -38,13 +43,13 @@ static struct pair pair_connected_through_ibacm(void)
         test_skip("this IA does not ask ibacm");
     const struct sockaddr_un address = {AF_UNIX, IBACM_SOCKET};
     const int listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    remove_socket();
     CHECK(bind(listener, (const struct sockaddr *)&address, sizeof address) == 0);
-    CHECK(listen(listener, 1) == 0);
+    CHECK(listen(listener, 1) == 0 && atexit(remove_socket) == 0);
     pthread_t thread;
     CHECK(pthread_create(&thread, NULL, serve, (void *)(intptr_t)listener) == 0);
     CHECK(pthread_detach(thread) == 0);
     const struct pair p = pair_connected();
-    unlink(IBACM_SOCKET);
     EQUAL(asked, 1);
     return p;
 }

@@ -36,10 +36,12 @@ quit() { # ours|debian [OPTION...]
 }
 
 dapltest_pair() { # ours|debian ours|debian  The server, then the clients.
-    local stats='Total WQE|completed successfully'
+    local stats='Total WQE|completed successfully' read_segments=3
+    # On siw, upstream's library fills only the first segment of a read.
+    [[ $1 != debian || ${VM_DRIVER:-} != siw ]] || read_segments=1
     serve "$1" &&
         ask "$2" "$stats" -T T -i 5 client SR 100 3 -f server SR 200 -f &&
-        ask "$2" "$stats" -T T -i 5 -V -t 2 -w 2 client RW 512 2 server RR 256 3 server RW 777 client RR 99 &&
+        ask "$2" "$stats" -T T -i 5 -V -t 2 -w 2 client RW 512 2 server RR 256 $read_segments server RW 777 client RR 99 &&
         ask "$2" "$stats" -T T -i 3 -V -r -P -w 2 client SR 33 2 &&
         ask "$2" '^raw: RW, 20, 4096, 2, 4,' -T P -i 20 -p 4 RW 4096 2 &&
         ask "$2" '^raw: RR, 20, 100, 1,' -T P -i 20 -m p RR 100 &&

@@ -50,6 +50,8 @@ static void equip(struct side *side)
     MUST(side->memory = ibv_reg_mr(side->id->pd, calloc(1, SIZE), SIZE,
                                    IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ));
     fcntl(side->id->verbs->async_fd, F_SETFL, O_NONBLOCK);
+    for (struct ibv_async_event old; ibv_get_async_event(side->id->verbs, &old) == 0;)
+        ibv_ack_async_event(&old);
     fcntl(side->id->recv_cq_channel->fd, F_SETFL, O_NONBLOCK);
 }
 
