@@ -63,7 +63,8 @@ static void create_objects(struct side *side, bool with_srq, DAT_SERVICE_TYPE se
     wanted.ep_attr.max_message_size = SLOT;
     if (with_srq) {
         TWICE(dat_srq_create(ia, node->pz, &(DAT_SRQ_ATTR){8, 1, 0}, &side->srq));
-        TWICE(dat_srq_resize(side->srq, QUEUE_DEPTH));
+        if (!is_siw(node)) /* which cannot enlarge one */
+            TWICE(dat_srq_resize(side->srq, QUEUE_DEPTH));
         TWICE(dat_ep_create_with_srq(ia, node->pz, end->receives, end->requests, end->connection,
                                      side->srq, &wanted.ep_attr, &end->ep));
         TWICE(dat_psp_create_any(ia, &side->listener.qualifier, side->listener.evd, 0,
