@@ -116,6 +116,9 @@ static int post_request(struct qp *qp, const struct ibv_send_wr *wr)
     if (wire_is_slow() && keys_allow(qp, &real, 0))
         wire_hold(qp, &real, length_of(&real));
     error = qp->device->real.post_send(qp->verbs, &real, &refused);
+    /* siw has queued it, and will flush it. */
+    if (error == ENOTCONN || (error == -1 && errno == ENOTCONN))
+        return 0;
     if (error)
         work_drop(work);
     return error > 0 ? refusal(error) : error;
