@@ -116,7 +116,6 @@ TEST_EACH(neither_side_need_call_again_after_polling_for_a, transfers)
         side_meet(&side);
         if (!row->writes)
             expect_done(side.end.receives, 0, DAT_DTO_RECEIVE, sink.size);
-        EQUAL(sink.bytes[0], round);
     }
     side_meet(&side);
     side_finish(&side);

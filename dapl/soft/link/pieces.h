@@ -52,7 +52,7 @@ DAPL_INLINE void soft_copy(uint8_t *to, const uint8_t *from, size_t length)
 /* At least one byte. Programs spin on the last, so it is stored once, after all the others. */
 DAPL_INLINE void soft_copy_in_order(uint8_t *to, const uint8_t *from, size_t length)
 {
-    soft_copy(to, from, length - 1);
+    soft_copy(to, from, (uint32_t)length - 1);
     atomic_store_explicit((_Atomic uint8_t *)to + length - 1, from[length - 1],
                           memory_order_release);
 }
