@@ -83,6 +83,7 @@ struct dapl_cq {
     /* Since poll.c last read the clock: how much it has done, and whether any of it was of use. */
     int32_t effort;
     bool found_work;
+    bool needs_target; /* some peer cannot deliver by itself, so only a lease saves wake-ups */
     struct soft_lease lease;
     struct dapl_device *device;
     int fd;

@@ -25,6 +25,7 @@ static DAPL_NOINLINE void poll_at_length(struct soft_cq_member *member, struct d
     }
     qp->polled |= soft_lease_is_held(&cq->lease);
     qp->left_by_post = false;
+    cq->needs_target |= !qp->shm || !qp->shm->has_cross_memory || qp->srq;
     qp->polling = cq;
     const bool is_overdue = ++qp->idle_polls == SOFT_OVERDUE;
     const uint32_t cost = soft_progress_turn(qp);
@@ -146,8 +147,9 @@ static DAPL_NOINLINE void read_clock(struct dapl_cq *cq)
 {
     const enum soft_lease_setting setting = cq->device->ia->settings.soft_lease;
     const struct soft_spin spin = soft_note_polls(cq->found_work);
+    const bool can_be_counted_on = cq->needs_target ? spin.returns_soon : spin.runs_alone;
     if (setting == SOFT_LEASE_ALWAYS ||
-        (setting == SOFT_LEASE_AUTO && cq->member_count && spin.is_undisturbed &&
+        (setting == SOFT_LEASE_AUTO && cq->member_count && can_be_counted_on &&
          ((spin.wasted >= LEASE_COST && !cq->found_work) || soft_lease_is_held(&cq->lease))))
         soft_lease_keep(cq->device, &cq->lease, spin.now);
     cq->found_work = false;

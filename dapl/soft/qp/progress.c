@@ -17,7 +17,7 @@
 #define REFUSAL_AFTER_EXPIRY (10 * SOFT_LEASE_TIME)
 
 enum { POST_BYTES_MAX = 8 << 20 }; /* the progress thread moves the rest */
-enum { SOCKETS_PER_TURN = 64, CATCH_UP_TURNS = 64, PROMPT_ACKS_AFTER_DELAY = 1024 };
+enum { SOCKETS_PER_TURN = 64, CATCH_UP_TURNS = 64 };
 
 static unsigned wanted_attention(const struct dapl_qp *qp)
 {
@@ -157,8 +157,6 @@ void soft_progress_await_stores(void)
 static bool stand_in(struct dapl_qp *qp)
 {
     const uint32_t executed = qp->in.executed;
-    if (executed != qp->in.ack_sent)
-        qp->in.prompt_acks = PROMPT_ACKS_AFTER_DELAY;
     qp->idle_polls = SOFT_OVERDUE;
     soft_progress_turn(qp);
     return executed != qp->in.executed;

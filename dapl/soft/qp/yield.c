@@ -16,14 +16,15 @@
 #define PATIENCE_ALONE (32 * DAPL_USEC)
 #define PATIENCE_PER_FIND (2 * DAPL_USEC)
 #define PATIENCE_MAX (2 * DAPL_MSEC)
+#define SHORT_ABSENCE (100 * DAPL_USEC) /* well within a lease */
 #define TIME_SLICE_MIN (700 * DAPL_USEC)
 #define FEW_SLICES (13 * DAPL_MSEC)
 /* A thread that takes longer over a few dozen polls is working between them. */
 #define SPINNING_TIME (50 * DAPL_USEC)
 
 enum {
-    CALM_ENOUGH = 256,
-    CALM_PER_LONE_YIELD = 128,
+    SIGNS_ENOUGH = 256,
+    SIGNS_PER_YIELD = 128,
     FEW_FINDS = 4,
     MANY_FINDS = 128,
     FIRST_TRIAL = 4,
@@ -33,8 +34,9 @@ enum {
 static _Thread_local struct {
     uint64_t last_noted, idle_since, wasted, patience;
     long switches;
-    uint32_t finds;      /* since the last yield */
-    uint32_t calm;       /* signs, since the last switch, that the processor is ours */
+    uint32_t finds; /* since the last yield */
+    /* Finds and yields since another thread last ran, and since one last ran for long. */
+    uint16_t alone, prompt;
     uint16_t poor_turns; /* lost slices in a row, with little found between them */
     uint16_t trials;     /* that have failed in a row */
 } thread;
@@ -59,24 +61,30 @@ static uint64_t patience_after_lost_slice(uint64_t away)
     return PATIENCE_MAX;
 }
 
+static void add_signs(uint16_t *signs, unsigned count)
+{
+    *signs = DAPL_MIN(*signs + count, SIGNS_ENOUGH);
+}
+
 static DAPL_COLD void yield(uint64_t start)
 {
     struct rusage usage;
     sched_yield();
     getrusage(RUSAGE_THREAD, &usage);
     thread.idle_since = dapl_now();
+    const uint64_t away = thread.idle_since - start;
+    add_signs(&thread.alone, SIGNS_PER_YIELD);
+    add_signs(&thread.prompt, SIGNS_PER_YIELD);
+    if (away >= SHORT_ABSENCE)
+        thread.prompt = 0;
     if (usage.ru_nivcsw == thread.switches) {
         if (thread.patience < PATIENCE_ALONE)
             thread.patience = 2 * thread.patience + PATIENCE_STEP;
-        thread.calm = DAPL_MIN(thread.calm + CALM_PER_LONE_YIELD, CALM_ENOUGH);
         return;
     }
-    if (thread.idle_since - start >= TIME_SLICE_MIN)
-        thread.patience = patience_after_lost_slice(thread.idle_since - start);
-    else
-        thread.patience /= 8;
+    thread.patience = away < TIME_SLICE_MIN ? thread.patience / 8 : patience_after_lost_slice(away);
     thread.switches = usage.ru_nivcsw;
-    thread.calm = thread.finds = 0;
+    thread.finds = thread.alone = 0;
 }
 
 struct soft_spin soft_note_polls(bool found_work)
@@ -87,13 +95,15 @@ struct soft_spin soft_note_polls(bool found_work)
     if (found_work || elapsed >= SPINNING_TIME) {
         thread.idle_since = now;
         thread.finds += thread.finds < PATIENCE_MAX / PATIENCE_PER_FIND;
-        thread.calm += thread.calm < CALM_ENOUGH;
+        add_signs(&thread.alone, 1);
+        add_signs(&thread.prompt, 1);
     } else if (now - thread.idle_since >= thread.patience) {
         yield(now);
         now = thread.idle_since;
     }
     thread.last_noted = now;
-    return (struct soft_spin){now, thread.wasted, thread.calm >= CALM_ENOUGH};
+    return (struct soft_spin){now, thread.wasted, thread.alone == SIGNS_ENOUGH,
+                              thread.prompt == SIGNS_ENOUGH};
 }
 
 void soft_note_empty_polls(void)

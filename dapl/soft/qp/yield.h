@@ -7,8 +7,9 @@
 
 struct soft_spin {
     uint64_t now;
-    uint64_t wasted;     /* on polls in vain, since the thread last did something else for long */
-    bool is_undisturbed; /* it can expect to keep its processor */
+    uint64_t wasted;   /* on polls in vain, since the thread last did something else for long */
+    bool runs_alone;   /* it can expect to keep its processor */
+    bool returns_soon; /* or to have it back soon */
 };
 
 /* Call it every few dozen polls, saying whether they found anything. It may yield. */
