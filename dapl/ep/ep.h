@@ -2,9 +2,9 @@
 #ifndef DAPL_EP_EP_H
 #define DAPL_EP_EP_H
 
-#include "dapl/ep/peer.h"
+#include "dapl/ep/connection/peer.h"
+#include "dapl/ep/connection/table.h"
 #include "dapl/ep/srq.h"
-#include "dapl/ep/table.h"
 #include "dapl/memory/rmr.h"
 
 enum { DAPL_EP_HISTORY = 8 };

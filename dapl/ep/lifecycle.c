@@ -4,10 +4,10 @@
 
 #include "dapl/base/entry.h"
 #include "dapl/base/handle.h"
-#include "dapl/ep/bind.h"
-#include "dapl/ep/datagram.h"
-#include "dapl/ep/machine.h"
-#include "dapl/ep/queues.h"
+#include "dapl/ep/completion/queues.h"
+#include "dapl/ep/connection/datagram.h"
+#include "dapl/ep/connection/machine.h"
+#include "dapl/ep/post/bind.h"
 #include "dapl/ep/setup.h"
 
 static void free_queues(struct dapl_ep *ep)

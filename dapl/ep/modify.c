@@ -3,7 +3,7 @@
 
 #include "dapl/base/entry.h"
 #include "dapl/base/handle.h"
-#include "dapl/ep/queues.h"
+#include "dapl/ep/completion/queues.h"
 #include "dapl/ep/setup.h"
 #include "dapl/util/inject.h"
 

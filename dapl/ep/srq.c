@@ -2,7 +2,7 @@
 
 #include "dapl/base/entry.h"
 #include "dapl/base/handle.h"
-#include "dapl/ep/request.h"
+#include "dapl/ep/post/request.h"
 #include "dapl/evd/async.h"
 #include "dapl/evd/ring.h"
 #include "dapl/evd/watch.h"

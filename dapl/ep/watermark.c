@@ -4,7 +4,7 @@
  */
 #include "dapl/base/entry.h"
 #include "dapl/base/handle.h"
-#include "dapl/ep/machine.h"
+#include "dapl/ep/connection/machine.h"
 #include "dapl/ep/setup.h"
 #include "dapl/evd/ring.h"
 

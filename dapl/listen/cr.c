@@ -4,9 +4,9 @@
 
 #include "dapl/base/entry.h"
 #include "dapl/base/handle.h"
-#include "dapl/ep/connect.h"
+#include "dapl/ep/connection/connect.h"
+#include "dapl/ep/connection/machine.h"
 #include "dapl/ep/lifecycle.h"
-#include "dapl/ep/machine.h"
 #include "dapl/evd/ring.h"
 #include "dapl/util/log.h"
 

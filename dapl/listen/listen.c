@@ -2,7 +2,7 @@
 
 #include "dapl/base/entry.h"
 #include "dapl/base/handle.h"
-#include "dapl/ep/machine.h"
+#include "dapl/ep/connection/machine.h"
 #include "dapl/listen/cr.h"
 #include "dapl/util/random.h"
 

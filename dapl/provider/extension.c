@@ -1,7 +1,7 @@
 /* dat_extension_op: the InfiniBand extensions. Their arguments are those of the header's macros. */
 #include "dapl/base/entry.h"
-#include "dapl/ep/datagram.h"
-#include "dapl/ep/post.h"
+#include "dapl/ep/connection/datagram.h"
+#include "dapl/ep/post/post.h"
 #include "dapl/provider/counters.h"
 #include "dapl/provider/open.h"
 

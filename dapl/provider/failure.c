@@ -1,5 +1,5 @@
 /* What a transport reports of its adapter and its completion queues, which touches many objects. */
-#include "dapl/ep/machine.h"
+#include "dapl/ep/connection/machine.h"
 #include "dapl/evd/async.h"
 #include "dapl/util/log.h"
 

@@ -6,7 +6,7 @@
 #ifndef TEST_UCM_SIM_H
 #define TEST_UCM_SIM_H
 
-#include "dapl/ep/table.h"
+#include "dapl/ep/connection/table.h"
 #include "openib_ucm/protocol/engine.h"
 
 struct sim_world;

@@ -12,5 +12,5 @@ $(BUILD)/obj/checked/%.o: %.c | have-build-packages
 $(BUILD)/test/unit: $(call objects,$(addprefix checked/,$(UNIT_SOURCES))) $(TEST_RUNNER) $(LIBDAT)
 	$(call link_test,-lrdmacm)
 
-$(BUILD)/test/state-diagram: $(call objects,test/unit/state_diagram.c dapl/ep/table.c)
+$(BUILD)/test/state-diagram: $(call objects,test/unit/state_diagram.c dapl/ep/connection/table.c)
 	$(call link_program,)

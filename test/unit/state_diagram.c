@@ -2,7 +2,7 @@
 #include <stdbool.h>
 #include <stdio.h>
 
-#include "dapl/ep/table.h"
+#include "dapl/ep/connection/table.h"
 
 static unsigned traits; /* of the machine that is being printed */
 

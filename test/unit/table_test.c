@@ -1,7 +1,7 @@
 /* The state tables: every cell against grids that are written apart, and every order of inputs. */
 #include <string.h>
 
-#include "dapl/ep/table.h"
+#include "dapl/ep/connection/table.h"
 #include "test/unit/cases.h"
 
 /*

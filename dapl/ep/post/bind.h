@@ -1,6 +1,6 @@
 /* Binding an RMR through an endpoint's request queue. */
-#ifndef DAPL_EP_BIND_H
-#define DAPL_EP_BIND_H
+#ifndef DAPL_EP_POST_BIND_H
+#define DAPL_EP_POST_BIND_H
 
 #include "dapl/ep/ep.h"
 

@@ -1,4 +1,4 @@
-#include "dapl/ep/queues.h"
+#include "dapl/ep/completion/queues.h"
 
 #include <errno.h>
 

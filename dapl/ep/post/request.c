@@ -1,4 +1,4 @@
-#include "dapl/ep/request.h"
+#include "dapl/ep/post/request.h"
 
 #include <errno.h>
 

@@ -1,6 +1,6 @@
 /* The consumer's calls to connect, accept and disconnect. */
-#ifndef DAPL_EP_CONNECT_H
-#define DAPL_EP_CONNECT_H
+#ifndef DAPL_EP_CONNECTION_CONNECT_H
+#define DAPL_EP_CONNECTION_CONNECT_H
 
 #include "dapl/ep/ep.h"
 

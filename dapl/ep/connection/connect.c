@@ -1,10 +1,10 @@
-#include "dapl/ep/connect.h"
+#include "dapl/ep/connection/connect.h"
 
 #include "dapl/base/entry.h"
 #include "dapl/base/handle.h"
-#include "dapl/ep/datagram.h"
-#include "dapl/ep/machine.h"
-#include "dapl/ep/queues.h"
+#include "dapl/ep/completion/queues.h"
+#include "dapl/ep/connection/datagram.h"
+#include "dapl/ep/connection/machine.h"
 #include "dapl/util/log.h"
 
 static DAT_RETURN check_ready(struct dapl_ep *ep, enum dapl_ep_input input)

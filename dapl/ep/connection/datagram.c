@@ -1,10 +1,10 @@
-#include "dapl/ep/datagram.h"
+#include "dapl/ep/connection/datagram.h"
 
 #include <sched.h>
 
 #include "dapl/base/handle.h"
-#include "dapl/ep/machine.h"
-#include "dapl/ep/queues.h"
+#include "dapl/ep/completion/queues.h"
+#include "dapl/ep/connection/machine.h"
 #include "dapl/evd/ring.h"
 
 #define SENDING_TIME (200 * DAPL_MSEC)

@@ -1,6 +1,6 @@
 /* Posting to an endpoint. */
-#ifndef DAPL_EP_POST_H
-#define DAPL_EP_POST_H
+#ifndef DAPL_EP_POST_POST_H
+#define DAPL_EP_POST_POST_H
 
 #include "dapl/ep/ep.h"
 

@@ -3,8 +3,8 @@
  * the next state, the actions to take and the event to post. machine.c applies it, for every
  * provider.
  */
-#ifndef DAPL_EP_TABLE_H
-#define DAPL_EP_TABLE_H
+#ifndef DAPL_EP_CONNECTION_TABLE_H
+#define DAPL_EP_CONNECTION_TABLE_H
 
 #include "dapl/cm.h"
 

@@ -1,4 +1,4 @@
-#include "dapl/ep/table.h"
+#include "dapl/ep/connection/table.h"
 
 /* A cell that is left out is refused or ignored, according to its input. */
 struct row {

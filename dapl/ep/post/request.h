@@ -1,6 +1,6 @@
 /* Checking a request, wherever it is posted. These need no lock. */
-#ifndef DAPL_EP_REQUEST_H
-#define DAPL_EP_REQUEST_H
+#ifndef DAPL_EP_POST_REQUEST_H
+#define DAPL_EP_POST_REQUEST_H
 
 #include "dapl/base/dto.h"
 

@@ -1,4 +1,4 @@
-#include "dapl/ep/complete.h"
+#include "dapl/ep/completion/complete.h"
 
 #include <inttypes.h>
 

@@ -2,8 +2,8 @@
  * An endpoint's QP and shadow queues, off the data path: making, awaiting and flushing them. These
  * need the IA's lock and no other, unless they say so.
  */
-#ifndef DAPL_EP_QUEUES_H
-#define DAPL_EP_QUEUES_H
+#ifndef DAPL_EP_COMPLETION_QUEUES_H
+#define DAPL_EP_COMPLETION_QUEUES_H
 
 #include "dapl/ep/ep.h"
 

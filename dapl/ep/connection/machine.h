@@ -2,8 +2,8 @@
  * Drives the table of table.h, and alone writes an endpoint's state. These need the IA's lock and
  * no other.
  */
-#ifndef DAPL_EP_MACHINE_H
-#define DAPL_EP_MACHINE_H
+#ifndef DAPL_EP_CONNECTION_MACHINE_H
+#define DAPL_EP_CONNECTION_MACHINE_H
 
 #include "dapl/ep/ep.h"
 

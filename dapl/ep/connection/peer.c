@@ -1,4 +1,4 @@
-#include "dapl/ep/peer.h"
+#include "dapl/ep/connection/peer.h"
 
 #include <string.h>
 

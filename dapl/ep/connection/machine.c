@@ -1,8 +1,8 @@
-#include "dapl/ep/machine.h"
+#include "dapl/ep/connection/machine.h"
 
 #include <inttypes.h>
 
-#include "dapl/ep/queues.h"
+#include "dapl/ep/completion/queues.h"
 #include "dapl/evd/async.h"
 #include "dapl/evd/ring.h"
 #include "dapl/evd/watch.h"

@@ -3,8 +3,8 @@
  * consumer holds each twice, as an event's context and as an address handle, and it goes when both
  * are freed, or with the EP. The IA's lock guards them.
  */
-#ifndef DAPL_EP_DATAGRAM_H
-#define DAPL_EP_DATAGRAM_H
+#ifndef DAPL_EP_CONNECTION_DATAGRAM_H
+#define DAPL_EP_CONNECTION_DATAGRAM_H
 
 #include "dapl/ep/ep.h"
 

@@ -1,13 +1,13 @@
-#include "dapl/ep/bind.h"
+#include "dapl/ep/post/bind.h"
 
 #include <errno.h>
 
 #include "dapl/base/entry.h"
 #include "dapl/base/handle.h"
-#include "dapl/ep/complete.h"
-#include "dapl/ep/machine.h"
-#include "dapl/ep/post.h"
-#include "dapl/ep/request.h"
+#include "dapl/ep/completion/complete.h"
+#include "dapl/ep/connection/machine.h"
+#include "dapl/ep/post/post.h"
+#include "dapl/ep/post/request.h"
 #include "dapl/evd/ring.h"
 
 static enum dapl_bind_fate fate_of(struct dapl_binder *binder, uint64_t end)

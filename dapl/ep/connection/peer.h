@@ -2,8 +2,8 @@
  * An endpoint's peer: its address, the private data, and the CM's connection to it. A datagram
  * endpoint has one for each that it knows. The IA's lock guards it.
  */
-#ifndef DAPL_EP_PEER_H
-#define DAPL_EP_PEER_H
+#ifndef DAPL_EP_CONNECTION_PEER_H
+#define DAPL_EP_CONNECTION_PEER_H
 
 #include "dapl/cm.h"
 

@@ -1,6 +1,6 @@
 /* Turning a completion into an event. Transports come in by dapl_dto_complete, in transport.h. */
-#ifndef DAPL_EP_COMPLETE_H
-#define DAPL_EP_COMPLETE_H
+#ifndef DAPL_EP_COMPLETION_COMPLETE_H
+#define DAPL_EP_COMPLETION_COMPLETE_H
 
 #include "dapl/ep/ep.h"
 

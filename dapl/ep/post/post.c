@@ -3,16 +3,16 @@
  * takes no empty segment and no flag but suppression. A single comparison with the queue's limit
  * covers the EP's state too. The long one takes anything, in any state.
  */
-#include "dapl/ep/post.h"
+#include "dapl/ep/post/post.h"
 
 #include <errno.h>
 
 #include "dapl/base/entry.h"
 #include "dapl/base/handle.h"
-#include "dapl/ep/complete.h"
-#include "dapl/ep/machine.h"
-#include "dapl/ep/queues.h"
-#include "dapl/ep/request.h"
+#include "dapl/ep/completion/complete.h"
+#include "dapl/ep/completion/queues.h"
+#include "dapl/ep/connection/machine.h"
+#include "dapl/ep/post/request.h"
 #include "dapl/evd/ring.h"
 
 /* The first counter of each pair counts posts, and the second, where there is one, their bytes. */
