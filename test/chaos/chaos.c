@@ -102,12 +102,13 @@ static void cause_trouble(uint64_t *random)
     int victim = random_next(random) % WORKERS, status;
     if (!is_listening(victim))
         return;
-    if (victim < SURVIVORS || random_next(random) % 2) {
+    const bool survives = victim < SURVIVORS || getenv("CHAOS_NO_KILLS");
+    if (survives || random_next(random) % 2) {
         kill(workers[victim], SIGSTOP);
         usleep(random_next(random) % 60000);
         stops++;
     }
-    if (victim < SURVIVORS || random_next(random) % 4 == 0) {
+    if (survives || random_next(random) % 4 == 0) {
         kill(workers[victim], SIGCONT);
         return;
     }
