@@ -261,9 +261,6 @@ static void run_performance(struct ports *ports, const struct plan *plan,
     struct link link, *links[] = {&link};
     struct region data, messages;
 
-    /* On iWARP each segment of a read may take an entry of the adapter's queue. */
-    if (adapter->is_iwarp && plan->ops[0].transfer == TRANSFER_READ)
-        shape.requests = MAX(1, shape.requests / MAX(1, shape.segments));
     region_create(&data, adapter, op_bytes(&plan->ops[0]));
     region_create(&messages, adapter, 2 * MESSAGE_BYTES);
     link_create(&link, adapter, &shape);
