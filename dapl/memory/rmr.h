@@ -39,9 +39,8 @@ struct dapl_rmr {
 
 /* These need the IA's lock and no other. */
 void dapl_rmr_refresh(struct dapl_rmr *rmr);
-void dapl_rmr_revoke(struct dapl_rmr *rmr); /* no key of it works any more */
-void dapl_binder_end(
-    struct dapl_binder *binder); /* revokes those that depended on its connection */
+void dapl_rmr_revoke(struct dapl_rmr *rmr);       /* no key of it works any more */
+void dapl_binder_end(struct dapl_binder *binder); /* revokes those that depended on it */
 void dapl_rmr_destroy(struct dapl_object *object);
 
 DAT_RETURN dapl_rmr_check_binding(const struct dapl_rmr *rmr, const struct dapl_binding *binding);

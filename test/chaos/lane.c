@@ -18,6 +18,7 @@ struct greeting {
 struct slot {
     DAT_EP_HANDLE ep;
     struct region memory;
+    struct windows windows;
     struct conversation {
         bool active, ended, freed, awaits_marker;
         uint64_t number;
@@ -34,6 +35,7 @@ struct lane {
     struct node *node;
     struct lane_page *page;
     DAT_EVD_HANDLE evd;
+    struct pool pool;
     uint64_t random;
     struct slot slots[SLOTS];
 };
@@ -67,6 +69,8 @@ static int step_of_send(const struct script *script, int send)
 
 static void post_receives_up_to(struct lane *lane, struct slot *slot, int count)
 {
+    if (slot->now.mine.uses_srq)
+        return;
     for (struct conversation *c = &slot->now; c->receives_posted < count; c->receives_posted++) {
         int step = step_of_send(&c->theirs, c->receives_posted);
         OK(dat_ep_post_recv(slot->ep, 1, LOCAL(slot->memory, offset_of(INCOMING, step), LARGEST),
@@ -74,24 +78,40 @@ static void post_receives_up_to(struct lane *lane, struct slot *slot, int count)
     }
 }
 
-static void post_requests(struct lane *lane, struct slot *slot)
+static DAT_RETURN post_step(struct lane *lane, struct slot *slot, int index)
 {
-    struct conversation *c = &slot->now;
-    for (int i = 0; i < c->mine.count; i++, c->account.posted++) {
-        const struct step *step = &c->mine.steps[i];
-        bool reads = step->operation == READ;
-        DAT_LMR_TRIPLET *near =
-            LOCAL(slot->memory, offset_of(reads ? FETCHED : SOURCES, i), step->size);
-        DAT_RMR_TRIPLET far = {c->peer.address + offset_of(reads ? OFFERED : INCOMING, i),
-                               step->size, c->peer.context};
-        DAT_DTO_COOKIE cookie = cookie_for(lane, slot, i);
-        DAT_RETURN result = step->operation == SEND ? dat_ep_post_send(slot->ep, 1, near, cookie, 0)
-                            : reads ? dat_ep_post_rdma_read(slot->ep, 1, near, cookie, &far, 0)
-                                    : dat_ep_post_rdma_write(slot->ep, 1, near, cookie, &far, 0);
-        if (DAT_GET_TYPE(result) == DAT_INVALID_STATE)
-            return;
-        OK(result);
+    const struct conversation *c = &slot->now;
+    const struct step *step = &c->mine.steps[index];
+    const bool reads = step->operation == READ;
+    DAT_LMR_TRIPLET *near =
+        LOCAL(slot->memory, offset_of(reads ? FETCHED : SOURCES, index), step->size);
+    const DAT_RMR_TRIPLET far = {c->peer.address + offset_of(reads ? OFFERED : INCOMING, index),
+                                 step->size, c->peer.context};
+    const DAT_DTO_COOKIE cookie = cookie_for(lane, slot, index);
+    const DAT_COMPLETION_FLAGS flags = step->suppressed ? DAT_COMPLETION_SUPPRESS_FLAG : 0;
+    switch (step->operation) {
+    case SEND:
+        return dat_ep_post_send(slot->ep, 1, near, cookie, flags);
+    case WRITE:
+        return dat_ep_post_rdma_write(slot->ep, 1, near, cookie, &far, flags);
+    case READ:
+        return dat_ep_post_rdma_read(slot->ep, 1, near, cookie, &far, flags);
+    default:
+        return windows_bind(&slot->windows, step->operation, &slot->memory, slot->ep, cookie,
+                            flags);
     }
+}
+
+static void create_endpoint(struct lane *lane, struct slot *slot)
+{
+    const struct node *node = lane->node;
+    DAT_EP_ATTR attr = usual_attributes();
+    attr.max_recv_dtos = attr.max_request_dtos = OPERATIONS;
+    if (slot->now.mine.uses_srq)
+        OK(dat_ep_create_with_srq(node->ia, node->pz, lane->evd, lane->evd, lane->evd,
+                                  lane->pool.srq, &attr, &slot->ep));
+    else
+        OK(dat_ep_create(node->ia, node->pz, lane->evd, lane->evd, lane->evd, &attr, &slot->ep));
 }
 
 static void begin(struct lane *lane, struct slot *slot, uint64_t number, enum side side)
@@ -117,11 +137,12 @@ static void begin(struct lane *lane, struct slot *slot, uint64_t number, enum si
             pattern_fill(bytes_of(slot, OFFERED, i), c->theirs.steps[i].size,
                          c->theirs.steps[i].seed);
 
-    DAT_EP_ATTR attr = usual_attributes();
-    attr.max_recv_dtos = attr.max_request_dtos = OPERATIONS;
+    if (slot->ep && c->mine.uses_srq != (ep_parameters(slot->ep).srq_handle != NULL)) {
+        OK(dat_ep_free(slot->ep));
+        slot->ep = NULL;
+    }
     if (!slot->ep)
-        OK(dat_ep_create(lane->node->ia, lane->node->pz, lane->evd, lane->evd, lane->evd, &attr,
-                         &slot->ep));
+        create_endpoint(lane, slot);
     post_receives_up_to(lane, slot, c->mine.early_receives);
 }
 
@@ -137,6 +158,7 @@ static void finish(struct lane *lane, struct slot *slot)
     }
     for (int i = 0; i < c->mine.count; i++)
         zero_fill(bytes_of(slot, FETCHED, i), c->mine.steps[i].size);
+    windows_after_connection(&slot->windows, &c->mine, &c->account);
     ledger_file(c->number, c->side, c->account);
 
     if (!c->freed)
@@ -175,7 +197,8 @@ static void advance(struct lane *lane, struct slot *slot)
 static struct greeting greeting_of(const struct slot *slot)
 {
     return (struct greeting){slot->now.number, (uintptr_t)slot->memory.bytes,
-                             slot->memory.rmr_context};
+                             slot->windows.context ? slot->windows.context
+                                                   : slot->memory.rmr_context};
 }
 
 static void start_client(struct lane *lane, struct slot *slot)
@@ -214,52 +237,6 @@ static void on_request(struct lane *lane, DAT_CR_HANDLE request)
     advance(lane, slot);
 }
 
-static void check_receive(struct slot *slot, int index, const DAT_DTO_COMPLETION_EVENT_DATA *dto)
-{
-    struct conversation *c = &slot->now;
-    if (index != c->receives_done++ || c->receives_done > c->receives_posted)
-        VIOLATION(slot, "receive %d completed twice or out of turn", index);
-    if (dto->status != DAT_DTO_SUCCESS)
-        return;
-    if (index != c->received++)
-        VIOLATION(slot, "receive %d succeeded after one had failed", index);
-    int step = step_of_send(&c->theirs, index);
-    const struct step *sent = &c->theirs.steps[step];
-    if (dto->transfered_length != sent->size ||
-        !has_pattern(bytes_of(slot, INCOMING, step), sent->size, sent->seed))
-        VIOLATION(slot, "receive %d has the wrong bytes", index);
-    c->account.arrived |= 1 << step;
-}
-
-static void check_request(struct slot *slot, int index, const DAT_DTO_COMPLETION_EVENT_DATA *dto)
-{
-    struct conversation *c = &slot->now;
-    if (index != c->requests_done++ || c->requests_done > c->account.posted)
-        VIOLATION(slot, "request %d completed twice or out of turn", index);
-    if (dto->status != DAT_DTO_SUCCESS)
-        return;
-    if (index != c->account.succeeded++)
-        VIOLATION(slot, "request %d succeeded after one had failed", index);
-    const struct step *step = &c->mine.steps[index];
-    if (step->operation == READ &&
-        !has_pattern(bytes_of(slot, FETCHED, index), step->size, step->seed))
-        VIOLATION(slot, "read %d has the wrong bytes", index);
-    ledger->bytes += step->size;
-}
-
-static void on_completion(struct lane *lane, const DAT_DTO_COMPLETION_EVENT_DATA *dto)
-{
-    uint64_t cookie = dto->user_cookie.as_64;
-    CHECK((cookie >> 16 & 0xff) < SLOTS);
-    struct slot *slot = &lane->slots[cookie >> 16 & 0xff];
-    if (!slot->now.active || slot->now.number != cookie >> 24 || slot->ep != dto->ep_handle)
-        FAIL("connection %" PRIu64 " had a completion after it was over", cookie >> 24);
-    if (dto->status == DAT_DTO_SUCCESS && slot->now.ended)
-        VIOLATION(slot, "a success came after the terminal event");
-    (cookie & IS_RECEIVE ? check_receive : check_request)(slot, cookie & 0xff, dto);
-    advance(lane, slot);
-}
-
 static struct slot *slot_of_endpoint(struct lane *lane, DAT_EP_HANDLE ep)
 {
     /* A freed handle may be in use again, but the events of its older use come first. */
@@ -271,6 +248,97 @@ static struct slot *slot_of_endpoint(struct lane *lane, DAT_EP_HANDLE ep)
             found = slot;
     }
     return found;
+}
+
+static void check_message(struct slot *slot, const unsigned char *bytes, size_t length)
+{
+    struct conversation *c = &slot->now;
+    if (c->ended || c->received == c->theirs.sends)
+        VIOLATION(slot, "a message came after the last, or after the terminal event");
+    int step = step_of_send(&c->theirs, c->received++);
+    const struct step *sent = &c->theirs.steps[step];
+    if (length != sent->size ||
+        !has_pattern(bytes ? bytes : bytes_of(slot, INCOMING, step), sent->size, sent->seed))
+        VIOLATION(slot, "message %d has the wrong bytes", c->received - 1);
+    c->account.arrived |= 1 << step;
+}
+
+static void check_receive(struct slot *slot, int index, const DAT_DTO_COMPLETION_EVENT_DATA *dto)
+{
+    struct conversation *c = &slot->now;
+    if (index != c->receives_done++ || c->receives_done > c->receives_posted)
+        VIOLATION(slot, "receive %d completed twice or out of turn", index);
+    if (dto->status != DAT_DTO_SUCCESS)
+        return;
+    if (index != c->received)
+        VIOLATION(slot, "receive %d succeeded after one had failed", index);
+    check_message(slot, NULL, dto->transfered_length);
+}
+
+static void check_success(struct slot *slot, int index)
+{
+    struct conversation *c = &slot->now;
+    if (index != c->account.succeeded++)
+        VIOLATION(slot, "request %d succeeded after one had failed", index);
+    const struct step *step = &c->mine.steps[index];
+    if (step->operation == READ &&
+        !has_pattern(bytes_of(slot, FETCHED, index), step->size, step->seed))
+        VIOLATION(slot, "read %d has the wrong bytes", index);
+    ledger->bytes += step->operation <= READ ? step->size : 0;
+}
+
+static void check_request(struct slot *slot, int index, bool succeeded)
+{
+    struct conversation *c = &slot->now;
+    /* A suppressed request that has no event has succeeded. */
+    while (c->requests_done < index && c->mine.steps[c->requests_done].suppressed)
+        check_success(slot, c->requests_done++);
+    if (index != c->requests_done++ || c->requests_done > c->account.posted)
+        VIOLATION(slot, "request %d completed twice or out of turn", index);
+    if (succeeded && (c->ended || c->mine.steps[index].suppressed))
+        VIOLATION(slot, "request %d had an event of success, suppressed or after the end", index);
+    if (succeeded)
+        check_success(slot, index);
+}
+
+static struct slot *slot_of_cookie(struct lane *lane, uint64_t cookie)
+{
+    CHECK((cookie >> 16 & 0xff) < SLOTS);
+    struct slot *slot = &lane->slots[cookie >> 16 & 0xff];
+    if (!slot->now.active || slot->now.number != cookie >> 24)
+        FAIL("connection %" PRIu64 " had a completion after it was over", cookie >> 24);
+    return slot;
+}
+
+static void on_pool_buffer(struct lane *lane, const DAT_DTO_COMPLETION_EVENT_DATA *dto)
+{
+    const int buffer = (int)(dto->user_cookie.as_64 & ~IS_FROM_POOL);
+    struct slot *slot = slot_of_endpoint(lane, dto->ep_handle);
+    CHECK(slot && slot->now.mine.uses_srq && buffer < lane->pool.buffers);
+    if (dto->status == DAT_DTO_SUCCESS)
+        check_message(slot, lane->pool.memory.bytes + (size_t)buffer * LARGEST,
+                      dto->transfered_length);
+    pool_supply(&lane->pool, buffer);
+    advance(lane, slot);
+}
+
+static void on_completion(struct lane *lane, const DAT_DTO_COMPLETION_EVENT_DATA *dto)
+{
+    const uint64_t cookie = dto->user_cookie.as_64;
+    struct slot *slot = slot_of_cookie(lane, cookie);
+    EQUAL(dto->ep_handle, slot->ep);
+    if (cookie & IS_RECEIVE)
+        check_receive(slot, cookie & 0xff, dto);
+    else
+        check_request(slot, cookie & 0xff, dto->status == DAT_DTO_SUCCESS);
+    advance(lane, slot);
+}
+
+static void on_bind(struct lane *lane, const DAT_RMR_BIND_COMPLETION_EVENT_DATA *bind)
+{
+    struct slot *slot = slot_of_cookie(lane, bind->user_cookie.as_64);
+    check_request(slot, bind->user_cookie.as_64 & 0xff, bind->status == DAT_DTO_SUCCESS);
+    advance(lane, slot);
 }
 
 static void on_established(struct lane *lane, struct slot *slot, const DAT_EVENT *event)
@@ -287,8 +355,8 @@ static void on_established(struct lane *lane, struct slot *slot, const DAT_EVENT
         EQUAL(c->peer.connection, c->number);
     }
     post_receives_up_to(lane, slot, c->theirs.sends);
-    if (!c->account.closed_itself)
-        post_requests(lane, slot);
+    while (!c->account.closed_itself && c->account.posted < c->mine.count)
+        OK(post_step(lane, slot, c->account.posted++));
 }
 
 static void on_connection_event(struct lane *lane, const DAT_EVENT *event)
@@ -318,7 +386,10 @@ static void dispatch(struct lane *lane, const DAT_EVENT *event)
     if (event->event_number == DAT_CONNECTION_REQUEST_EVENT) {
         on_request(lane, ARRIVAL(*event).cr_handle);
     } else if (event->event_number == DAT_DTO_COMPLETION_EVENT) {
-        on_completion(lane, &DTO(*event));
+        (DTO(*event).user_cookie.as_64 & IS_FROM_POOL ? on_pool_buffer
+                                                      : on_completion)(lane, &DTO(*event));
+    } else if (event->event_number == DAT_RMR_BIND_COMPLETION_EVENT) {
+        on_bind(lane, &BIND(*event));
     } else if (event->event_number == DAT_SOFTWARE_EVENT) {
         struct slot *slot = &lane->slots[(uintptr_t)event->event_data.software_event_data.pointer];
         slot->now.awaits_marker = false;
@@ -350,9 +421,12 @@ void lane_run(struct node *node, struct lane_page *page)
     *lane = (struct lane){.node = node, .page = page, .random = ledger->seed ^ gettid()};
     lane->evd = evd_make(node, 1024,
                          DAT_EVD_SOFTWARE_FLAG | DAT_EVD_CR_FLAG | DAT_EVD_CONNECTION_FLAG |
-                             DAT_EVD_DTO_FLAG);
-    for (int i = 0; i < SLOTS; i++)
+                             DAT_EVD_DTO_FLAG | DAT_EVD_RMR_BIND_FLAG);
+    lane->pool = pool_make(node, SLOTS * OPERATIONS);
+    for (int i = 0; i < SLOTS; i++) {
+        lane->slots[i].windows = windows_make(node);
         lane->slots[i].memory = region_make(node, offset_of(AREAS, 0), ALL_ACCESS);
+    }
     DAT_PSP_HANDLE psp;
     DAT_CONN_QUAL qualifier;
     OK(dat_psp_create_any(node->ia, &qualifier, lane->evd, DAT_PSP_CONSUMER_FLAG, &psp));
@@ -372,5 +446,9 @@ void lane_run(struct node *node, struct lane_page *page)
         else if (result != DAT_QUEUE_EMPTY && result != DAT_TIMEOUT_EXPIRED)
             FAILS(DAT_INTERRUPTED_CALL, result);
         check_for_hangs(lane);
+        /* Each end of an endpoint on an SRQ posts one of these. */
+        while (dat_evd_dequeue(node->async, &event) == DAT_SUCCESS)
+            EQUAL(event.event_number, DAT_ASYNC_ERROR_EP_BROKEN);
     }
+    pool_expect_full(&lane->pool);
 }

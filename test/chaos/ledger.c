@@ -21,15 +21,29 @@ static size_t random_size(uint64_t *random)
     return 1 + random_next(random) % limit;
 }
 
+static bool uses_srq(uint64_t connection, enum side side)
+{
+    return ledger->has_srq && (connection / 3 + side) % 4 == 0;
+}
+
 static struct script transfers_for(uint64_t connection, enum side side, uint64_t *random)
 {
     *random = (ledger->seed << 40) ^ (2 * connection + side);
     *random = random_next(random);
-    struct script script = {.count = random_next(random) % (OPERATIONS + 1)};
+    struct script script = {.count = random_next(random) % (OPERATIONS + 1),
+                            .uses_srq = uses_srq(connection, side)};
     for (struct step *step = script.steps; step < script.steps + script.count; step++) {
         static const enum operation operations[] = {SEND, SEND, WRITE, READ};
         step->operation = operations[random_next(random) % COUNT(operations)];
+        const bool may_bind =
+            !ledger->repeats_binds || step == script.steps || step[-1].operation > READ;
+        if (ledger->has_windows && may_bind && random_next(random) % 5 == 0)
+            step->operation = random_next(random) % 2 ? BIND_FOR_ZONE : BIND_FOR_ENDPOINT;
         step->size = random_size(random);
+        if (step->operation == SEND && ledger->loses_half_filled_buffers &&
+            uses_srq(connection, !side))
+            step->size = 1 + step->size % SLOT;
+        step->suppressed = step + 1 < script.steps + script.count && random_next(random) % 3 == 0;
         step->seed = random_next(random);
         script.sends += step->operation == SEND;
     }
@@ -49,8 +63,10 @@ struct script script_for(uint64_t connection, enum side side)
         connection % 3 == side ? WAIT_FOR_PEER : endings[random_next(&random) % COUNT(endings)];
     if (side == SERVER && random_next(&random) % 32 == 0)
         script.ending = REJECT;
-    script.ends_after =
-        random_next(&random) % 12 ? 1 + random_next(&random) % (1 + script.count + receives) : 0;
+    int events = 1 + receives;
+    for (int i = 0; i < script.count; i++)
+        events += !script.steps[i].suppressed;
+    script.ends_after = random_next(&random) % 12 ? 1 + random_next(&random) % events : 0;
     script.early_receives = random_next(&random) % (receives + 1);
     if (ledger->is_iwarp)
         script.early_receives = receives;
@@ -98,7 +114,7 @@ static void compare(uint64_t connection, enum side side)
         !theirs->closed_itself && !ledger->faults_are_injected)
         proven = mine->succeeded;
     for (int i = 0; i < proven; i++)
-        if (script.steps[i].operation != READ && !(theirs->arrived & 1 << i))
+        if (script.steps[i].operation <= WRITE && !(theirs->arrived & 1 << i))
             FAIL("connection %" PRIu64 ": the %s's %s %d completed, but did not arrive", connection,
                  who, script.steps[i].operation == SEND ? "send" : "write", i);
 
