@@ -99,10 +99,13 @@ void soft_progress_remind(struct dapl_qp *qp)
         soft_shm_remind(qp->shm);
 }
 
-static void renew_lease(struct dapl_qp *qp, struct dapl_cq *cq, uint64_t now)
+/* A long copy keeps a poller from its polls. */
+static void renew_leases(struct dapl_qp *qp, uint64_t now)
 {
-    if (soft_lease_is_held(&cq->lease))
-        soft_lease_keep(qp->device, &cq->lease, now);
+    if (soft_lease_is_held(&qp->request_cq->lease))
+        soft_lease_keep(qp->device, &qp->request_cq->lease, now);
+    if (soft_lease_is_held(&qp->receive_cq->lease))
+        soft_lease_keep(qp->device, &qp->receive_cq->lease, now);
 }
 
 /* The QP's only request that has yet to go. */
@@ -119,10 +122,11 @@ static void send_whole(struct dapl_qp *qp)
         else if (now > deadline)
             break;
         offset = out->offset;
-        renew_lease(qp, qp->request_cq, now);
-        renew_lease(qp, qp->receive_cq, now);
+        renew_leases(qp, now);
         spent += move(qp);
     }
+    if (spent > SOFT_CHUNK_MAX)
+        renew_leases(qp, dapl_now());
 }
 
 static void send_whole_and_time_it(struct dapl_qp *qp, uint32_t length)
