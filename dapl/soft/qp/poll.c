@@ -15,6 +15,8 @@ enum { MESSAGES_PER_POLL = 32, DISTANT_POLLS = 32, QPS_PER_POLL = 256, SOCKETS_P
 
 /* About what it costs to set its timer and to end it. A short exchange does better without. */
 #define LEASE_COST (10 * DAPL_USEC)
+#define REPLY_TIME_DIRECT (6 * DAPL_USEC)
+#define REPLY_TIME_BY_SOCKET (40 * DAPL_USEC)
 
 static DAPL_NOINLINE void poll_at_length(struct soft_cq_member *member, struct dapl_cq *cq)
 {
@@ -146,7 +148,8 @@ DAPL_INLINE bool has_completion(struct dapl_cq *cq)
 static DAPL_NOINLINE void read_clock(struct dapl_cq *cq)
 {
     const enum soft_lease_setting setting = cq->device->ia->settings.soft_lease;
-    const struct soft_spin spin = soft_note_polls(cq->found_work);
+    const struct soft_spin spin = soft_note_polls(
+        cq->found_work, cq->needs_target ? REPLY_TIME_BY_SOCKET : REPLY_TIME_DIRECT);
     const bool can_be_counted_on = cq->needs_target ? spin.returns_soon : spin.runs_alone;
     if (setting == SOFT_LEASE_ALWAYS ||
         (setting == SOFT_LEASE_AUTO && cq->member_count && can_be_counted_on &&

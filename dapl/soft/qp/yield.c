@@ -46,7 +46,7 @@ static _Thread_local struct {
  * run together unless one spins for long. Many pollers on one processor look the same, and there it
  * is waste. So it is tried, ever more rarely.
  */
-static uint64_t patience_after_lost_slice(uint64_t away)
+static uint64_t patience_after_lost_slice(uint64_t away, uint64_t reply_time)
 {
     const bool is_poor = thread.finds <= FEW_FINDS && away < FEW_SLICES;
     thread.poor_turns = is_poor ? thread.poor_turns + 1 : 0;
@@ -55,7 +55,7 @@ static uint64_t patience_after_lost_slice(uint64_t away)
         return thread.finds * PATIENCE_PER_FIND;
     }
     if (thread.poor_turns < (uint32_t)FIRST_TRIAL << 2 * thread.trials)
-        return DAPL_MAX(PATIENCE_PER_FIND, thread.patience / 8);
+        return DAPL_MAX(reply_time, thread.patience / 8);
     thread.trials += thread.trials < TRIALS_MAX;
     thread.poor_turns = 0;
     return PATIENCE_MAX;
@@ -66,7 +66,7 @@ static void add_signs(uint16_t *signs, unsigned count)
     *signs = DAPL_MIN(*signs + count, SIGNS_ENOUGH);
 }
 
-static DAPL_COLD void yield(uint64_t start)
+static DAPL_COLD void yield(uint64_t start, uint64_t reply_time)
 {
     struct rusage usage;
     sched_yield();
@@ -82,12 +82,13 @@ static DAPL_COLD void yield(uint64_t start)
             thread.patience = 2 * thread.patience + PATIENCE_STEP;
         return;
     }
-    thread.patience = away < TIME_SLICE_MIN ? thread.patience / 8 : patience_after_lost_slice(away);
+    thread.patience =
+        away < TIME_SLICE_MIN ? thread.patience / 8 : patience_after_lost_slice(away, reply_time);
     thread.switches = usage.ru_nivcsw;
     thread.finds = thread.alone = 0;
 }
 
-struct soft_spin soft_note_polls(bool found_work)
+struct soft_spin soft_note_polls(bool found_work, uint64_t reply_time)
 {
     uint64_t now = dapl_now();
     const uint64_t elapsed = now - thread.last_noted;
@@ -98,7 +99,7 @@ struct soft_spin soft_note_polls(bool found_work)
         add_signs(&thread.alone, 1);
         add_signs(&thread.prompt, 1);
     } else if (now - thread.idle_since >= thread.patience) {
-        yield(now);
+        yield(now, reply_time);
         now = thread.idle_since;
     }
     thread.last_noted = now;
@@ -108,5 +109,5 @@ struct soft_spin soft_note_polls(bool found_work)
 
 void soft_note_empty_polls(void)
 {
-    soft_note_polls(false);
+    soft_note_polls(false, 0);
 }

@@ -12,8 +12,11 @@ struct soft_spin {
     bool returns_soon; /* or to have it back soon */
 };
 
-/* Call it every few dozen polls, saying whether they found anything. It may yield. */
-struct soft_spin soft_note_polls(bool found_work);
+/*
+ * Call it every few dozen polls, saying whether they found anything, and how long a peer that is
+ * running may take to answer. It may yield.
+ */
+struct soft_spin soft_note_polls(bool found_work, uint64_t reply_time);
 /* The same, for an EVD that has no CQ. */
 void soft_note_empty_polls(void);
 
