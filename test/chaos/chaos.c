@@ -77,11 +77,6 @@ static void start_worker(int index)
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     struct worker worker = {index, index % 2 ? server_node() : client_node()};
     ledger->is_iwarp = is_iwarp(worker.node);
-    ledger->has_windows = worker.node->attr.max_rmrs &&
-                          worker.node->provider.rmr_scope_supported == DAT_RMR_SCOPE_ANY;
-    ledger->repeats_binds = is_soft_roce(worker.node);
-    ledger->has_srq = worker.node->provider.srq_supported;
-    ledger->loses_half_filled_buffers = is_soft_roce(worker.node) || is_siw(worker.node);
     if (!page->address.sin6_family)
         page->address = worker.node->address;
     in_parallel(LANES + 1, run_thread, &worker);
@@ -107,13 +102,12 @@ static void cause_trouble(uint64_t *random)
     int victim = random_next(random) % WORKERS, status;
     if (!is_listening(victim))
         return;
-    const bool survives = victim < SURVIVORS || getenv("CHAOS_NO_KILLS");
-    if (survives || random_next(random) % 2) {
+    if (victim < SURVIVORS || random_next(random) % 2) {
         kill(workers[victim], SIGSTOP);
         usleep(random_next(random) % 60000);
         stops++;
     }
-    if (survives || random_next(random) % 4 == 0) {
+    if (victim < SURVIVORS || random_next(random) % 4 == 0) {
         kill(workers[victim], SIGCONT);
         return;
     }
