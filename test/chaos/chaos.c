@@ -77,6 +77,11 @@ static void start_worker(int index)
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     struct worker worker = {index, index % 2 ? server_node() : client_node()};
     ledger->is_iwarp = is_iwarp(worker.node);
+    ledger->has_windows = worker.node->attr.max_rmrs &&
+                          worker.node->provider.rmr_scope_supported == DAT_RMR_SCOPE_ANY;
+    ledger->repeats_binds = is_soft_roce(worker.node);
+    ledger->has_srq = worker.node->provider.srq_supported;
+    ledger->loses_half_filled_buffers = is_soft_roce(worker.node) || is_siw(worker.node);
     if (!page->address.sin6_family)
         page->address = worker.node->address;
     in_parallel(LANES + 1, run_thread, &worker);
