@@ -25,6 +25,15 @@ static bool flushes_exactly(const struct dapl_device *device)
             vendor == MELLANOX_PCI || vendor == SOFT_ROCE);
 }
 
+/* Where reads are split, it leaves room for their further parts. */
+static int advertised_depth(const struct dapl_device *device, int segments)
+{
+    const int depth = device->found.depth - DAPL_VERBS_SPARE_REQUESTS;
+    return dapl_verbs_splits_reads(device)
+               ? DAPL_MAX(depth - DAPL_VERBS_MOST_EXTRAS, depth / segments)
+               : depth;
+}
+
 void dapl_verbs_derive_limits(struct dapl_ia *ia)
 {
     struct dapl_device *device = ia->device;
@@ -32,8 +41,6 @@ void dapl_verbs_derive_limits(struct dapl_ia *ia)
     const struct dapl_verbs_trial *found = &device->found;
     const bool is_iwarp = device->is_iwarp;
     const int segments = found->segments;
-    const int spare =
-        DAPL_VERBS_SPARE_REQUESTS + (dapl_verbs_splits_reads(device) ? segments - 1 : 0);
     const int64_t cap = ia->settings.max_work_requests == DAPL_AUTOMATIC
                             ? INT32_MAX
                             : ia->settings.max_work_requests;
@@ -65,7 +72,7 @@ void dapl_verbs_derive_limits(struct dapl_ia *ia)
     DAT_IA_ATTR *attr = &ia->attr;
     attr->hardware_version_major = has->hw_ver;
     attr->max_eps = attr->max_ep_per_srq = has->max_qp;
-    attr->max_dto_per_ep = (int)DAPL_MIN(found->depth - spare, cap);
+    attr->max_dto_per_ep = (int)DAPL_MIN(advertised_depth(device, segments), cap);
     attr->max_rdma_read_per_ep_in = reads_in;
     attr->max_rdma_read_per_ep_out = reads_out;
     attr->max_rdma_read_in = attr->max_rdma_read_out = DAPL_MAX(has->max_res_rd_atom, reads_in);

@@ -14,6 +14,7 @@ enum {
     DAPL_VERBS_MAX_SEGMENTS = 64,
     /* Beyond the consumer's requests: markers, and the invalidations that precede rebinds. */
     DAPL_VERBS_SPARE_REQUESTS = DAPL_MARKER_SLOTS + 4,
+    DAPL_VERBS_MOST_EXTRAS = 1024, /* work requests for the later segments of split reads */
 };
 
 /* One of the device's completion queues. */

@@ -5,10 +5,8 @@
 #include "dapl/verbs/objects.h"
 #include "dapl/verbs/siw.h"
 
-enum {
-    FIRST_ROOM = 16,    /* operations of each queue that a new QP's hardware CQs have room for */
-    MOST_EXTRAS = 1024, /* work requests for the later segments of split reads */
-};
+/* Operations of each queue that a new QP's hardware CQs have room for. */
+enum { FIRST_ROOM = 16 };
 
 /* Always enough for one read, and for a queue full of them unless that is very deep. */
 static uint32_t count_extras(const struct dapl_ep_view *ep)
@@ -18,7 +16,8 @@ static uint32_t count_extras(const struct dapl_ep_view *ep)
         return 0;
     const int for_one = ep->request_segments - 1;
     const int left = device->found.depth - ep->request_depth - DAPL_VERBS_SPARE_REQUESTS;
-    const int for_all = DAPL_MIN(for_one * ep->request_depth, DAPL_MIN(left, MOST_EXTRAS));
+    const int for_all =
+        DAPL_MIN(for_one * ep->request_depth, DAPL_MIN(left, DAPL_VERBS_MOST_EXTRAS));
     return DAPL_MAX(for_one, for_all);
 }
 
