@@ -42,7 +42,8 @@ cp -a %{staged}/usr %{buildroot}
 # Older versions of rpmbuild look for sonames only in executable files.
 chmod 755 %{buildroot}/usr/lib64/*.so.2.*
 install -D -m 644 -t %{buildroot}/usr/share/doc/dapl-ng README.md
-install -D -m 644 -t %{buildroot}/usr/share/doc/dapl-ng/doc doc/*.md doc/*.svg
+find doc -maxdepth 1 \( -name '*.md' -o -name '*.svg' \) \
+    -exec install -D -m 644 -t %{buildroot}/usr/share/doc/dapl-ng/doc {} +
 
 %files
 /usr/lib64/lib*.so.2*
