@@ -44,9 +44,15 @@ static void find_interface(struct victim *victim)
 }
 
 /* A port may stay down for as long as its connections retransmit, which this makes about 2 s. */
-static struct victim victim_make(void)
+static struct node *impatient_client(void)
 {
     setenv("DAPL_ACK_TIMER", "16", 1);
+    return client_node();
+}
+
+static struct victim victim_make(void)
+{
+    impatient_client();
     struct victim victim = {0};
     find_interface(&victim);
     victim.idle = pair_connected();
@@ -248,7 +254,7 @@ TEST(close_overtakes_the_refusal_of_a_write)
 
 TEST(address_is_taken_away)
 {
-    if (is_iwarp(client_node()))
+    if (is_iwarp(impatient_client()))
         test_skip("an iWARP device reports no change of address");
     struct victim victim = victim_make();
     run("ip address del %s/24 dev %s", victim.address, victim.interface);
@@ -260,7 +266,7 @@ TEST(address_is_taken_away)
 /* The far end goes down, which leaves that port mute (see below), so the IA then joins itself. */
 TEST(carrier_is_lost_and_comes_back)
 {
-    if (is_siw(client_node()))
+    if (is_siw(impatient_client()))
         test_skip("siw does not report the carrier");
     struct victim victim = victim_make();
     const char *far_end = far_end_of(&victim);
