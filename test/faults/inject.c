@@ -120,9 +120,13 @@ static char *trace_of_a_close(const char *mask)
 TEST(trace_tells_who_closed_a_connection_and_why)
 {
     static const char *const story[] = {
-        "UNCONNECTED -> CONNECTING on connect",   "UNCONNECTED -> ACCEPTING on accept",
-        "CONNECTING -> CONNECTED on established", "CONNECTED -> DRAINING on local graceful close",
-        "on peer closed, so DISCONNECTED",        "FLUSHING -> DISCONNECTED",
+        "UNCONNECTED -> CONNECTING on connect",
+        "UNCONNECTED -> ACCEPTING on accept",
+        "CONNECTING -> CONNECTED on established",
+        "CONNECTED -> DRAINING on local graceful close",
+        "on peer closed",
+        ", so DISCONNECTED",
+        "FLUSHING -> DISCONNECTED",
     };
     const char *trace = trace_of_a_close("0x10"), *rest = trace;
     for (int i = 0; i < COUNT(story); i++)
