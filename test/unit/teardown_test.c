@@ -85,6 +85,17 @@ static void complete_in_order(enum order order, DAT_DTO_COMPLETION_STATUS status
     expect_completion(2, DAT_DTO_ERR_FLUSHED);
 }
 
+static void expect_close_to_wait_for(int request)
+{
+    ck_assert_int_eq(script.disconnects, 0);
+    script_complete(script.requests[request], DAT_DTO_SUCCESS);
+    while (script.disconnects == 0)
+        sched_yield();
+    script_report(ep, DAPL_CM_CLOSED);
+    expect_end(DAT_CONNECTION_EVENT_DISCONNECTED);
+    expect_nothing_more();
+}
+
 START_TEST(a_failed_completion_breaks_once_whenever_the_disconnect_comes)
 {
     complete_in_order(_i, DAT_DTO_ERR_LOCAL_LENGTH);
@@ -108,13 +119,7 @@ START_TEST(a_graceful_close_waits_for_a_suppressed_request_with_no_polling)
     post_send(1, DAT_COMPLETION_SUPPRESS_FLAG);
     OK(dat_ep_disconnect(ep, DAT_CLOSE_GRACEFUL_FLAG));
     ck_assert_int_eq(script.request_count, 2);
-    ck_assert_int_eq(script.disconnects, 0);
-    script_complete(script.requests[1], DAT_DTO_SUCCESS);
-    while (script.disconnects == 0)
-        sched_yield();
-    script_report(ep, DAPL_CM_CLOSED);
-    expect_end(DAT_CONNECTION_EVENT_DISCONNECTED);
-    expect_nothing_more();
+    expect_close_to_wait_for(1);
 }
 END_TEST
 
@@ -220,13 +225,7 @@ START_TEST(where_completions_are_local_a_graceful_close_proves_arrival_first)
     OK(dat_ep_disconnect(ep, DAT_CLOSE_GRACEFUL_FLAG));
     ck_assert_int_eq(script.request_count, 2);
     ck_assert_int_eq(script.requests[1]->op, DAPL_OP_MARKER);
-    ck_assert_int_eq(script.disconnects, 0);
-    script_complete(script.requests[1], DAT_DTO_SUCCESS);
-    while (script.disconnects == 0)
-        sched_yield();
-    script_report(ep, DAPL_CM_CLOSED);
-    expect_end(DAT_CONNECTION_EVENT_DISCONNECTED);
-    expect_nothing_more();
+    expect_close_to_wait_for(1);
 }
 END_TEST
 
