@@ -9,6 +9,7 @@ enum {
     EFFORT_UNDER_LEASE = 512,
     EFFORT_OF_A_MESSAGE = 2,
     EFFORT_OF_A_TURN = 4,
+    EFFORT_OF_A_SYSTEM_CALL = 128, /* and of the post that may have come before it */
     BYTES_PER_EFFORT = 512
 };
 enum { MESSAGES_PER_POLL = 32, DISTANT_POLLS = 32, QPS_PER_POLL = 256, SOCKETS_PER_POLL = 8 };
@@ -35,7 +36,8 @@ static DAPL_NOINLINE void poll_at_length(struct soft_cq_member *member, struct d
     if (is_overdue && !cost)
         soft_progress_remind(qp);
     cq->found_work |= cost != 0;
-    cq->effort += (int32_t)(EFFORT_OF_A_TURN + cost / BYTES_PER_EFFORT);
+    cq->effort +=
+        (int32_t)((qp->shm ? EFFORT_OF_A_TURN : EFFORT_OF_A_SYSTEM_CALL) + cost / BYTES_PER_EFFORT);
 }
 
 /* Returns whether it took any. With `ready`, it takes only those that fit their slots. */
