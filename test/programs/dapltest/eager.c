@@ -27,30 +27,43 @@ size_t eager_make_ring(struct flow *flow, const struct plan *plan, struct link_s
 void eager_clear_ring(struct flow *flow)
 {
     flow->sent = flow->read = 0;
+    flow->ring_out = flow->ring_in = (struct ring_place){0};
     for (unsigned slot = 0; slot < flow->ring_slots; slot++)
         flow->sink.bytes[slot * stride(flow) + flow->bytes - 1] = 0;
+}
+
+/* Returns where it was. A division would cost some processors more than the post does. */
+static inline struct ring_place step(const struct flow *flow, struct ring_place *place)
+{
+    struct ring_place was = *place;
+
+    if (++place->slot == flow->ring_slots)
+        *place = (struct ring_place){.lap = was.lap + 1};
+    return was;
 }
 
 static inline void send_eager(struct flow *flow)
 {
     uint64_t number = flow->sent++;
-    size_t offset = number % flow->ring_slots * stride(flow);
+    struct ring_place place = step(flow, &flow->ring_out);
+    size_t offset = place.slot * stride(flow);
     DAT_LMR_TRIPLET local = region_part(&flow->source, offset, flow->bytes);
     DAT_RMR_TRIPLET remote = remote_part(flow->peer_sink, offset, flow->bytes);
 
     link_drain(&flow->link, flow->ring_slots - 1);
     if (flow->validates)
         pattern_fill(flow->source.bytes + offset, flow->bytes - 1, number);
-    flow->source.bytes[offset + flow->bytes - 1] = pattern_mark(number / flow->ring_slots);
+    flow->source.bytes[offset + flow->bytes - 1] = pattern_mark(place.lap);
     link_post(&flow->link, TRANSFER_WRITE, 1, &local, &remote);
 }
 
 static inline void await_eager(struct flow *flow)
 {
     uint64_t number = flow->read++;
-    const uint8_t *slot = flow->sink.bytes + number % flow->ring_slots * stride(flow);
+    struct ring_place place = step(flow, &flow->ring_in);
+    const uint8_t *slot = flow->sink.bytes + place.slot * stride(flow);
 
-    link_poll_on(&flow->link, &slot[flow->bytes - 1], pattern_mark(number / flow->ring_slots));
+    link_poll_on(&flow->link, &slot[flow->bytes - 1], pattern_mark(place.lap));
     if (flow->validates)
         pattern_check(slot, flow->bytes - 1, number, "an RDMA write whose last byte has arrived");
 }

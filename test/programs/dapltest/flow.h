@@ -8,6 +8,10 @@
 /* Offsets in the `signals` region, on cache lines of their own. */
 enum { SIGNAL_IN = 0, SIGNAL_OUT = 128, SIGNAL_FLUSH = 256, SIGNAL_BYTES = 384 };
 
+struct ring_place {
+    unsigned slot, lap;
+};
+
 struct flow {
     struct link link;
     struct session *session;
@@ -18,6 +22,7 @@ struct flow {
     bool validates, in_pingpong;
     unsigned segments, window, receive_depth, deepest;
     unsigned ring_slots; /* of the eager test */
+    struct ring_place ring_out, ring_in;
     double compute_s;
     uint32_t bytes, slot_bytes;
     uint64_t sent, read, round, bytes_due;
