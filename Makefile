@@ -33,10 +33,12 @@ say = $(if $(V),,@echo '  $(1) $@';)
 # $(call objects,SOURCES)
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 
+# A dependency file names its object by the variable, so it holds however BUILD is spelt next time.
+DEPEND = -MMD -MP -MT '$$(BUILD)$(@:$(BUILD)%=%)'
 $(foreach d,dat dapl openib_cm openib_ucm,$(BUILD)/obj/$(d)/%.o): OWN_CFLAGS = $(LIBRARY_CFLAGS)
 $(BUILD)/obj/%.o: %.c | have-build-packages
 	@mkdir -p $(@D)
-	$(call say,CC)$(CC) $(ALL_CPPFLAGS) $(ALL_CFLAGS) $(OWN_CFLAGS) -MMD -MP -c -o $@ $<
+	$(call say,CC)$(CC) $(ALL_CPPFLAGS) $(ALL_CFLAGS) $(OWN_CFLAGS) $(DEPEND) -c -o $@ $<
 
 # Upstream's libraries have our sonames, so everything we link finds ours by $ORIGIN.
 link = mkdir -p $(@D) && $(CC) $(ALL_CFLAGS) $(LTO) $(LDFLAGS) -o $@ $(filter %.o %.so.2,$^)

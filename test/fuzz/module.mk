@@ -13,7 +13,7 @@ fuzz_cflags = -std=c11 -pthread -O1 -g -fsanitize=address,undefined -fno-sanitiz
 $(BUILD)/obj/fuzzing/%.o: %.c | have-build-packages
 	@mkdir -p $(@D)
 	$(call say,CC)$(FUZZ_CC) $(ALL_CPPFLAGS) $(fuzz_cflags) -fsanitize=fuzzer-no-link \
-		-MMD -MP -c -o $@ $<
+		$(DEPEND) -c -o $@ $<
 
 $(foreach name,$(FUZZ_TARGETS),$(eval $(BUILD)/fuzz/$(name): \
 	$(call objects,$(addprefix fuzzing/,test/fuzz/$(name).c $(FUZZ_SOURCES_$(name))))))

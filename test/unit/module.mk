@@ -7,7 +7,7 @@ UNIT_SOURCES := $(wildcard test/unit/*_test.c) test/unit/main.c test/unit/script
 # It checks its locks in every build, so it has objects of its own.
 $(BUILD)/obj/checked/%.o: %.c | have-build-packages
 	@mkdir -p $(@D)
-	$(call say,CC)$(CC) $(ALL_CPPFLAGS) $(ALL_CFLAGS) -O0 -DDAPL_CHECK_LOCKS -MMD -MP -c -o $@ $<
+	$(call say,CC)$(CC) $(ALL_CPPFLAGS) $(ALL_CFLAGS) -O0 -DDAPL_CHECK_LOCKS $(DEPEND) -c -o $@ $<
 
 $(BUILD)/test/unit: $(call objects,$(addprefix checked/,$(UNIT_SOURCES))) $(TEST_RUNNER) $(LIBDAT)
 	$(call link_test,-lrdmacm)
