@@ -6,6 +6,7 @@
 
 #define likely(x) __builtin_expect(!!(x), 1)
 #define unlikely(x) __builtin_expect(!!(x), 0)
+#define DAPL_ASSUME(x) ((x) ? (void)0 : __builtin_unreachable())
 
 #define DAPL_EXPORT __attribute__((visibility("default")))
 #define DAPL_INLINE static inline __attribute__((always_inline))

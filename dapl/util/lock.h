@@ -70,13 +70,19 @@ DAPL_INLINE bool dapl_lock_if_named(struct dapl_lock *lock, _Atomic(dapl_lock_wo
     return false;
 }
 
-DAPL_INLINE void dapl_lock(struct dapl_lock *lock)
+/* A constant rank spares the data path a chain of loads. */
+DAPL_INLINE void dapl_lock_of_rank(struct dapl_lock *lock, enum dapl_lock_rank rank)
 {
-    dapl_lock_word *word = dapl_lock_words[lock->rank];
-    dapl_note_locked(lock, lock->rank);
+    dapl_lock_word *word = dapl_lock_words[rank];
+    dapl_note_locked(lock, rank);
     if (unlikely(atomic_load_explicit(word, memory_order_relaxed)) ||
         !dapl_lock_if_named(lock, &lock->bias, word))
         dapl_lock_slowly(lock);
+}
+
+DAPL_INLINE void dapl_lock(struct dapl_lock *lock)
+{
+    dapl_lock_of_rank(lock, lock->rank);
 }
 
 DAPL_INLINE void dapl_unlock(struct dapl_lock *lock)

@@ -36,8 +36,8 @@ static void put_slot(struct script *script, const struct soft_shm *shm, enum sof
         slot->brief.key = frame.key;
         slot->brief.address = (uint32_t)frame.address;
     }
-    slot->lead = soft_lap_of(slots_put++) | form << SOFT_FORM_SHIFT | step << SOFT_ACK_SHIFT |
-                 frame.size << SOFT_SIZE_SHIFT;
+    slot->lead =
+        soft_lap_of(slots_put++) | form << SOFT_FORM_SHIFT | step | frame.size << SOFT_SIZE_SHIFT;
 }
 
 void peer_move(struct script *script, struct soft_link *link, int fd)

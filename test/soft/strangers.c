@@ -219,7 +219,7 @@ static const struct bad_frame {
 
 static void put_in_ring(int fd, int memory_fd, struct soft_frame frame)
 {
-    const uint32_t first_lap = 1, lead = first_lap | frame.size << SOFT_SIZE_SHIFT;
+    const uint32_t first_lap = SOFT_SLOTS, lead = first_lap | frame.size << SOFT_SIZE_SHIFT;
     const off_t place = offsetof(struct soft_shared, ends[0].slots[0]);
     EQUAL(pwrite(memory_fd, &frame, sizeof(frame), place + offsetof(union soft_slot, full.frame)),
           sizeof(frame));

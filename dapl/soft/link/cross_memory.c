@@ -215,8 +215,10 @@ static uint64_t open_offer(struct soft_shm *shm, const struct soft_cross_copy *c
     soft_release(&offer->to_initiator, !copy->to_peer);
     soft_release(&offer->cpu, sched_getcpu());
     soft_release(&offer->state, serial + SOFT_OFFER_OPEN);
-    soft_shm_publish(shm, SOFT_FULL_FORM,
-                     &(struct soft_frame){.type = SOFT_HELP, .ack = shm->ack_put});
+    struct soft_claim claim;
+    if (soft_shm_claim(shm, SOFT_FULL_FORM,
+                       &(struct soft_frame){.type = SOFT_HELP, .ack = shm->ack_put}, &claim))
+        soft_publish(&claim);
     soft_shm_notify(shm, SOFT_WAKE_FOR_WORK);
     return serial;
 }

@@ -20,13 +20,14 @@ enum {
 };
 
 /*
- * A slot's first word releases the rest. From its lowest bit: the lap (2 bits), which tells a new
- * slot from an old one; the form (2); how far the acknowledgement has risen since the last slot
- * (12); and the size of the payload (16).
+ * A slot's first word releases the rest. From its lowest bit: how far the acknowledgement has risen
+ * since the last slot (7 bits); the lap (2), which tells a new slot from an old one; the form (2);
+ * a hint that the writer is in a deep stream (1); and in the upper half the size of the payload.
  */
 enum soft_form { SOFT_FULL_FORM, SOFT_SHORT_SEND = SOFT_SEND, SOFT_SHORT_WRITE = SOFT_WRITE };
-enum { SOFT_LAP_MASK = 3, SOFT_FORM_SHIFT = 2, SOFT_ACK_SHIFT = 4, SOFT_SIZE_SHIFT = 16 };
-enum { SOFT_FORM_MASK = 3, SOFT_ACK_STEP_MAX = 0xfff };
+enum { SOFT_ACK_STEP_MAX = SOFT_SLOTS - 1, SOFT_LAP_BITS = 3 * SOFT_SLOTS };
+enum { SOFT_FORM_SHIFT = 9, SOFT_FORM_BITS = 3 << SOFT_FORM_SHIFT, SOFT_SIZE_SHIFT = 16 };
+enum { SOFT_IN_STREAM = 4 << SOFT_FORM_SHIFT };
 
 /* One frame. A payload that does not fit is next in the byte ring. */
 union soft_slot {
@@ -97,6 +98,7 @@ struct soft_shared {
 enum { SOFT_SHARED_SIZE = SOFT_PAGE_MAX + 2 * SOFT_RING_BYTES };
 
 _Static_assert(sizeof(struct soft_shared) <= SOFT_PAGE_MAX, "it ends before the byte rings");
+_Static_assert(4 * SOFT_SLOTS == 1 << SOFT_FORM_SHIFT, "the form follows the lap");
 _Static_assert(sizeof(union soft_slot) == DAPL_CACHE_LINE, "a small message is one cache line");
 
 /* For what the peer may change between a check and a use. */

@@ -81,13 +81,14 @@ static bool shm_put(struct soft_link *link, struct soft_frame *frame,
     }
     frame->size = DAPL_MIN(frame->size, SOFT_CHUNK_MAX);
     const enum soft_form form = soft_shm_fits_short_form(shm, frame) ? frame->type : SOFT_FULL_FORM;
-    uint8_t *bytes = soft_shm_claim(shm, form, frame->size);
+    struct soft_claim claim;
+    const bool has_room = soft_shm_claim(shm, form, frame, &claim);
     shm->to_notify |=
-        bytes && (frame->flags & SOFT_PLACED) ? SOFT_WAKE_FOR_NEWS : SOFT_WAKE_FOR_WORK;
-    if (!bytes)
+        has_room && (frame->flags & SOFT_PLACED) ? SOFT_WAKE_FOR_NEWS : SOFT_WAKE_FOR_WORK;
+    if (!has_room)
         return false;
-    soft_pieces_gather(payload, bytes, frame->size);
-    soft_shm_publish(shm, form, frame);
+    soft_pieces_gather(payload, claim.bytes, frame->size);
+    soft_publish(&claim);
     return true;
 }
 
@@ -133,18 +134,20 @@ static enum soft_input shm_next(struct soft_link *link, struct soft_frame *frame
 {
     struct soft_shm *shm = shm_of(link);
     struct soft_message *message = &shm->current;
-    if (!soft_shm_peek(shm, message))
+    const uint32_t lead = soft_shm_lead(shm);
+    if (!soft_has_arrived(lead))
         return next_outside_ring(shm, frame);
+    *message = soft_shm_peek(shm, lead, soft_form_of(lead));
     if (message->form == SOFT_FULL_FORM) {
         *frame = soft_shm_oldest_slot(shm)->full.frame;
         atomic_signal_fence(memory_order_seq_cst);
-        message->ack = frame->ack;
+        message->ack_step = frame->ack - shm->ack_taken;
         if (frame->type == SOFT_WRITE)
             shm->high_address_taken = (uint32_t)(frame->address >> 32);
     } else {
         *frame = (struct soft_frame){.type = message->form,
                                      .size = message->size,
-                                     .ack = message->ack,
+                                     .ack = shm->ack_taken + message->ack_step,
                                      .total = message->size,
                                      .address = message->address,
                                      .key = message->key};
@@ -215,6 +218,8 @@ static struct soft_link *map(int fd, int memory_fd, int end)
     shm->shared = (struct soft_shared *)memory;
     shm->mine = &shm->shared->ends[end];
     shm->theirs = &shm->shared->ends[!end];
+    shm->out_slots = shm->mine->slots;
+    shm->in_slots = shm->theirs->slots;
     shm->out_bytes = memory + SOFT_PAGE_MAX + (size_t)end * SOFT_RING_BYTES;
     shm->in_bytes = memory + SOFT_PAGE_MAX + (size_t)!end * SOFT_RING_BYTES;
     return &shm->link;

@@ -9,19 +9,20 @@
 #include "dapl/soft/link/link.h"
 #include "dapl/soft/link/ring.h"
 
-/* A slot that has arrived. Only the form and the last three are set for a full one. */
+/* A slot that has arrived. */
 struct soft_message {
     enum soft_form form;
-    uint32_t ack, key;
-    uint64_t address;
     uint32_t size;
-    uint32_t bytes_end; /* what bytes_taken is to become */
+    uint32_t ack_step, bytes_step; /* what taking it adds to ack_taken and bytes_taken */
+    uint32_t key;                  /* of a short write, like the address */
+    uint64_t address;
     const uint8_t *bytes;
 };
 
 struct soft_shm {
     struct soft_link link;
     struct soft_end *mine, *theirs;
+    union soft_slot *out_slots, *in_slots;
     uint8_t *out_bytes, *in_bytes;
 
     /* Running counts of slots and bytes. The limits are as of our last look at the peer's end. */
@@ -80,7 +81,7 @@ DAPL_INLINE void soft_shm_notify(struct soft_shm *shm, unsigned reason)
 
 DAPL_INLINE uint32_t soft_lap_of(uint32_t slot)
 {
-    return (slot / SOFT_SLOTS + 1) & SOFT_LAP_MASK;
+    return (slot + SOFT_SLOTS) & SOFT_LAP_BITS;
 }
 
 /* Where a payload goes in a byte ring that is filled up to `count`: it never wraps. */
@@ -104,16 +105,12 @@ DAPL_INLINE bool soft_shm_has_slots(struct soft_shm *shm, uint32_t count)
 
 DAPL_INLINE union soft_slot *soft_shm_next_slot(const struct soft_shm *shm)
 {
-    return &shm->mine->slots[shm->slots_put % SOFT_SLOTS];
+    return &shm->out_slots[shm->slots_put % SOFT_SLOTS];
 }
 
-/* Where the next slot's payload goes, or NULL if there is no room. soft_shm_publish must follow. */
-DAPL_INLINE uint8_t *soft_shm_claim(struct soft_shm *shm, enum soft_form form, uint32_t size)
+/* Room in the byte ring, or NULL. */
+DAPL_INLINE uint8_t *soft_shm_claim_bytes(struct soft_shm *shm, uint32_t size)
 {
-    if (!soft_shm_has_slots(shm, 1))
-        return NULL;
-    if (likely(form ? size <= SOFT_SHORT_INLINE_MAX : size <= SOFT_FULL_INLINE_MAX))
-        return form ? soft_shm_next_slot(shm)->brief.bytes : soft_shm_next_slot(shm)->full.bytes;
     const uint32_t start = soft_payload_start(shm->bytes_put, size);
     const uint32_t end = start + soft_whole_lines(size);
     if ((int32_t)(end - shm->byte_limit) > 0) {
@@ -134,11 +131,28 @@ DAPL_INLINE bool soft_shm_fits_short_form(const struct soft_shm *shm,
             (frame->type == SOFT_WRITE && frame->address >> 32 == shm->high_address_put));
 }
 
-DAPL_INLINE void soft_shm_publish(struct soft_shm *shm, enum soft_form form,
-                                  const struct soft_frame *frame)
+/* A slot that has its header, and waits for its payload. */
+struct soft_claim {
+    union soft_slot *slot;
+    uint8_t *bytes;
+    uint32_t lead;
+};
+
+/* False if there is no room. Otherwise soft_publish must follow, once the payload is there. */
+DAPL_INLINE bool soft_shm_claim(struct soft_shm *shm, enum soft_form form,
+                                const struct soft_frame *frame, struct soft_claim *claim)
 {
-    union soft_slot *slot = soft_shm_next_slot(shm);
+    if (unlikely(!soft_shm_has_slots(shm, 1)))
+        return false;
+    union soft_slot *slot = claim->slot = soft_shm_next_slot(shm);
+    if (likely(frame->size <= (form ? SOFT_SHORT_INLINE_MAX : SOFT_FULL_INLINE_MAX)))
+        claim->bytes = form ? slot->brief.bytes : slot->full.bytes;
+    else if (!(claim->bytes = soft_shm_claim_bytes(shm, frame->size)))
+        return false;
     const uint32_t step = form ? frame->ack - shm->ack_put : 0;
+    claim->lead = soft_lap_of(shm->slots_put++) | form << SOFT_FORM_SHIFT | step |
+                  frame->size << SOFT_SIZE_SHIFT;
+    shm->ack_put = frame->ack;
     if (form == SOFT_FULL_FORM) {
         slot->full.frame = *frame;
         if (frame->type == SOFT_WRITE)
@@ -147,52 +161,70 @@ DAPL_INLINE void soft_shm_publish(struct soft_shm *shm, enum soft_form form,
         slot->brief.key = frame->key;
         slot->brief.address = (uint32_t)frame->address;
     }
-    soft_release(&slot->lead, soft_lap_of(shm->slots_put) | form << SOFT_FORM_SHIFT |
-                                  step << SOFT_ACK_SHIFT | frame->size << SOFT_SIZE_SHIFT);
-    shm->slots_put++;
-    shm->ack_put = frame->ack;
+    return true;
+}
+
+DAPL_INLINE void soft_publish(const struct soft_claim *claim)
+{
+    soft_release(&claim->slot->lead, claim->lead);
 }
 
 DAPL_INLINE const union soft_slot *soft_shm_oldest_slot(const struct soft_shm *shm)
 {
-    return &shm->theirs->slots[shm->slots_taken % SOFT_SLOTS];
+    return &shm->in_slots[shm->slots_taken % SOFT_SLOTS];
 }
 
-DAPL_INLINE bool soft_shm_has_arrival(const struct soft_shm *shm)
+/* The oldest slot's first word with its lap taken out, so that those bits are 0 if it has arrived.
+ */
+DAPL_INLINE uint32_t soft_shm_lead(const struct soft_shm *shm)
 {
-    return (soft_load(&soft_shm_oldest_slot(shm)->lead) & SOFT_LAP_MASK) ==
-           soft_lap_of(shm->slots_taken);
+    return soft_acquire(&soft_shm_oldest_slot(shm)->lead) ^ soft_lap_of(shm->slots_taken);
 }
 
-/* False if no slot has arrived. Whatever the peer wrote, the payload lies within the mapping. */
-DAPL_INLINE bool soft_shm_peek(const struct soft_shm *shm, struct soft_message *message)
+DAPL_INLINE bool soft_has_arrived(uint32_t lead)
+{
+    return !(lead & SOFT_LAP_BITS);
+}
+
+DAPL_INLINE enum soft_form soft_form_of(uint32_t lead)
+{
+    return (lead & SOFT_FORM_BITS) >> SOFT_FORM_SHIFT;
+}
+
+/* Whether it has arrived, has this short form, and holds its payload itself. */
+DAPL_INLINE bool soft_is_small(uint32_t lead, enum soft_form form)
+{
+    return (lead & (SOFT_LAP_BITS | SOFT_FORM_BITS)) == (uint32_t)form << SOFT_FORM_SHIFT &&
+           (lead >> SOFT_SIZE_SHIFT) - 1 < SOFT_SHORT_INLINE_MAX;
+}
+
+/* Describes the oldest slot. Whatever the peer wrote, the payload lies within the mapping. */
+DAPL_INLINE struct soft_message soft_shm_peek(const struct soft_shm *shm, uint32_t lead,
+                                              enum soft_form form)
 {
     const union soft_slot *slot = soft_shm_oldest_slot(shm);
-    const uint32_t lap = soft_lap_of(shm->slots_taken), lead = soft_acquire(&slot->lead);
-    if ((lead & SOFT_LAP_MASK) != lap)
-        return false;
-    const enum soft_form form = message->form = lead >> SOFT_FORM_SHIFT & SOFT_FORM_MASK;
-    const uint32_t size = message->size = lead >> SOFT_SIZE_SHIFT;
-    message->ack = shm->ack_taken + (lead >> SOFT_ACK_SHIFT & SOFT_ACK_STEP_MAX);
-    message->key = soft_read_once(&slot->brief.key);
-    message->address =
-        (uint64_t)shm->high_address_taken << 32 | soft_read_once(&slot->brief.address);
-    if (likely(size <= SOFT_SHORT_INLINE_MAX && (form || size <= SOFT_FULL_INLINE_MAX))) {
-        message->bytes = form ? slot->brief.bytes : slot->full.bytes;
-        message->bytes_end = shm->bytes_taken;
-    } else {
-        const uint32_t start = soft_payload_start(shm->bytes_taken, size);
-        message->bytes = shm->in_bytes + start % SOFT_RING_BYTES;
-        message->bytes_end = start + soft_whole_lines(size);
+    struct soft_message message = {
+        .form = form, .ack_step = lead & SOFT_ACK_STEP_MAX, .size = lead >> SOFT_SIZE_SHIFT};
+    if (form == SOFT_SHORT_WRITE) {
+        message.key = soft_read_once(&slot->brief.key);
+        message.address =
+            (uint64_t)shm->high_address_taken << 32 | soft_read_once(&slot->brief.address);
     }
-    return true;
+    if (likely(message.size <= (form ? SOFT_SHORT_INLINE_MAX : SOFT_FULL_INLINE_MAX))) {
+        message.bytes = form ? slot->brief.bytes : slot->full.bytes;
+    } else {
+        const uint32_t start = soft_payload_start(shm->bytes_taken, message.size);
+        message.bytes = shm->in_bytes + start % SOFT_RING_BYTES;
+        message.bytes_step = start + soft_whole_lines(message.size) - shm->bytes_taken;
+    }
+    return message;
 }
 
 DAPL_INLINE void soft_shm_consume(struct soft_shm *shm, const struct soft_message *message)
 {
     shm->slots_taken++;
-    shm->bytes_taken = message->bytes_end;
-    shm->ack_taken = message->ack;
+    shm->bytes_taken += message->bytes_step;
+    shm->ack_taken += message->ack_step;
 }
 
 DAPL_INLINE bool soft_shm_owes_report(const struct soft_shm *shm)

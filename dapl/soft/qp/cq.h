@@ -14,7 +14,8 @@ struct soft_work {
     DAT_LMR_TRIPLET *segments, first; /* the list, and a copy of its head: empty if there is none */
     uint32_t length;                  /* as posted; then as received */
     uint8_t status, arrival;          /* as in struct dapl_outcome, like the last two */
-    bool solicited;                   /* its completion wakes even a waiter who wants only such */
+    uint16_t solicited; /* it wakes even a waiter who wants only such; wide, so that one store
+                           clears all three */
     uint32_t value;
     const struct dapl_ep_view *taker;
 };
@@ -82,6 +83,7 @@ struct dapl_cq {
     uint32_t member_count;
     /* Since poll.c last read the clock: how much it has done, and whether any of it was of use. */
     int32_t effort;
+    const void *reply_line; /* to be fetched once the consumer has had every completion */
     bool found_work;
     bool needs_target; /* some peer cannot deliver by itself, so only a lease saves wake-ups */
     struct soft_lease lease;

@@ -72,17 +72,23 @@ struct soft_known_key {
     uint64_t start, length;
 };
 
-/* soft_key_find, at less cost if the key is the same as last time. The length is not 0. */
-DAPL_INLINE bool soft_key_allows(const struct soft_keyring *keys, struct soft_known_key *known,
-                                 uint32_t key, uint64_t address, uint32_t length, uint32_t rights)
+/* The length is not 0. */
+DAPL_INLINE bool soft_key_is_known(const struct soft_known_key *known, uint32_t key,
+                                   uint64_t address, uint32_t length)
 {
     const uint64_t offset = address - known->start;
-    if (likely(key == known->key && offset < known->length && offset + length <= known->length))
-        return true;
+    return likely(key == known->key && offset < known->length && offset + length <= known->length);
+}
+
+/* Makes it the known one, if soft_key_find allows it. */
+DAPL_INLINE void soft_key_learn(const struct soft_keyring *keys, struct soft_known_key *known,
+                                uint32_t key, uint64_t address, uint32_t length, uint32_t rights)
+{
+    if (soft_key_is_known(known, key, address, length))
+        return;
     const struct soft_region *region = soft_key_find(keys, key, address, length, rights);
     if (region)
         *known = (struct soft_known_key){key, region->start, region->length};
-    return region;
 }
 
 /* The window that a peer may invalidate with this key, or NULL. */

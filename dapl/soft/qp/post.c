@@ -39,36 +39,49 @@ DAPL_INLINE struct soft_request *record(struct dapl_qp *qp, struct dapl_dto *dto
     return slot;
 }
 
-/* It has been recorded. */
-static DAPL_NOINLINE DAPL_HOT void send_at_length(struct dapl_qp *qp)
+static DAPL_NOINLINE DAPL_HOT void send_at_length(struct dapl_qp *qp,
+                                                  const struct soft_request *request)
 {
-    const struct soft_request *request = soft_request_at(qp, qp->out.posted - 1);
-    const bool is_plain = (request->type == SOFT_SEND || request->type == SOFT_WRITE) &&
+    const bool is_plain = qp->steady &&
+                          (request->type == SOFT_SEND || request->type == SOFT_WRITE) &&
                           !request->flags && !request->fenced &&
-                          request->work.length == request->work.first.segment_length;
-    if (!(is_plain && soft_short_post(qp, request->type, &request->work.first, request->address,
-                                      request->key)) &&
+                          request->work.length == request->work.first.segment_length &&
+                          !soft_direct_is_better(qp, request->type, request->work.length);
+    const DAT_LMR_TRIPLET *segment = &request->work.first;
+    if (is_plain)
+        soft_key_learn(&qp->keys, &qp->source_key, segment->lmr_context, segment->virtual_address,
+                       segment->segment_length, DAT_MEM_PRIV_LOCAL_READ_FLAG);
+    if (!(is_plain &&
+          soft_short_post(qp, request->type, *segment, request->address, request->key)) &&
         qp->state == SOFT_QP_RUNNING)
         soft_progress_post(qp);
+}
+
+/* The short path with its constants folded, for a request that fits one slot. */
+DAPL_INLINE bool send_small(struct dapl_qp *qp, const struct dapl_request *request, uint32_t length)
+{
+    const DAT_LMR_TRIPLET *segment = request->segments;
+    DAPL_ASSUME(qp->small_max <= SOFT_SHORT_INLINE_MAX);
+    return likely(request->segment_count == 1 && request->op <= DAPL_OP_WRITE &&
+                  !(request->flags &
+                    (DAT_COMPLETION_SOLICITED_WAIT_FLAG | DAT_COMPLETION_BARRIER_FENCE_FLAG)) &&
+                  length - 1 < qp->small_max && (soft_shm_peer_attention(qp->shm) & SOFT_POLLED)) &&
+           soft_short_post(
+               qp, request->op == DAPL_OP_SEND ? SOFT_SHORT_SEND : SOFT_SHORT_WRITE,
+               (DAT_LMR_TRIPLET){segment->virtual_address, length, segment->lmr_context},
+               request->remote_address, request->remote_key);
 }
 
 int dapl_tp_post_request(struct dapl_qp *qp, struct dapl_dto *dto,
                          const struct dapl_request *request)
 {
-    const bool is_small = request->segment_count == 1 && request->op <= DAPL_OP_WRITE &&
-                          !(request->flags & (DAT_COMPLETION_SOLICITED_WAIT_FLAG |
-                                              DAT_COMPLETION_BARRIER_FENCE_FLAG)) &&
-                          request->segments->segment_length <= SOFT_SHORT_INLINE_MAX;
     /* The peer may be waiting, so the frame goes first and our own record after. */
-    const bool has_gone =
-        likely(is_small) &&
-        soft_short_post(qp, request->op == DAPL_OP_SEND ? SOFT_SHORT_SEND : SOFT_SHORT_WRITE,
-                        request->segments, request->remote_address, request->remote_key);
-    struct soft_request *slot = record(qp, dto, request);
-    if (request->op == DAPL_OP_SEND_DATAGRAM)
-        soft_datagram_send(qp, slot, request->ah, request->remote_qpn);
-    else if (unlikely(!has_gone))
-        send_at_length(qp);
+    if (likely(send_small(qp, request, dto->length)))
+        record(qp, dto, request);
+    else if (request->op == DAPL_OP_SEND_DATAGRAM)
+        soft_datagram_send(qp, record(qp, dto, request), request->ah, request->remote_qpn);
+    else
+        send_at_length(qp, record(qp, dto, request));
     return 0;
 }
 

@@ -7,6 +7,7 @@
 #include "dapl/soft/qp/datagram.h"
 #include "dapl/soft/qp/direct.h"
 #include "dapl/soft/qp/protocol.h"
+#include "dapl/soft/qp/yield.h"
 #include "dapl/util/inject.h"
 
 #define IDLE_TIME (300 * DAPL_MSEC)
@@ -49,6 +50,7 @@ static bool hand_over(struct dapl_qp *qp)
         qp->helps_until = 0;
     qp->left_by_post &= qp->unfinished || soft_protocol_has_backlog(qp);
     qp->steady = is_steady(qp);
+    qp->small_max = qp->steady ? DAPL_MIN(qp->ring_max, SOFT_SHORT_INLINE_MAX) : 0;
     atomic_store_explicit(&qp->is_unwatched, qp->polled || qp->unfinished || qp->helps_until,
                           memory_order_relaxed);
     struct soft_link *link = qp->link;
@@ -249,6 +251,7 @@ static void list(struct dapl_qp *qp)
 void soft_progress_attend(struct dapl_qp *qp, uint32_t events)
 {
     bool poller_has_gone = false;
+    soft_note_progress_turn();
     dapl_lock(qp->lock);
     if (qp->state == SOFT_QP_RUNNING) {
         list(qp);

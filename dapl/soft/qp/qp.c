@@ -45,6 +45,7 @@ void soft_qp_stop(struct dapl_qp *qp)
 {
     qp->state = SOFT_QP_STOPPED;
     qp->steady = qp->listed = qp->polled = qp->unfinished = false;
+    qp->small_max = 0;
     if (qp->link)
         soft_link_watch(qp->link, 0);
     if (qp->shm)

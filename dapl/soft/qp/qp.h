@@ -17,7 +17,7 @@ enum { SOFT_BYTES_PER_TURN = 256 << 10, SOFT_FRAME_COST = 1024 }; /* for others 
 struct soft_request {
     struct soft_work work;
     uint8_t type, flags; /* of its frame; the type is 0 if it needs none */
-    bool fenced;
+    uint16_t fenced;     /* wide, so that one store sets the first four */
     uint32_t key;
     uint64_t address;
     uint64_t operands[2];
@@ -126,8 +126,9 @@ struct dapl_qp {
     bool left_by_post;        /* no poll has come since a post left work queued */
     atomic_bool is_unwatched; /* input would not show on its socket; read without the lock */
     atomic_bool was_active;   /* since the idle timer last cleared this, without the lock */
-    uint32_t idle_polls;      /* since anything moved */
-    uint32_t ring_max;        /* a longer transfer may go directly even to a peer that polls */
+    int32_t idle_polls; /* since anything moved; below 0, how many more leave the ring alone */
+    uint32_t small_max; /* the longest post that is sure to take one slot; 0 unless steady */
+    uint32_t ring_max;  /* a longer transfer may go directly even to a peer that polls */
     struct soft_speeds speeds;
     struct soft_known_key source_key, sink_key, target_key;
     struct soft_counters counters;

@@ -21,17 +21,19 @@ DAPL_INLINE bool soft_responder_may_defer(const struct dapl_qp *qp)
     return qp->polled && qp->out.done == qp->out.posted && qp->idle_polls < SOFT_OVERDUE;
 }
 
+enum { SOFT_UNACKNOWLEDGED_MAX = 2 };
+
 /*
  * Every frame carries the acknowledgement, so a poller's waits a few polls for a reply to go with.
  * When none comes, the next ones do not wait.
  */
 DAPL_INLINE bool soft_responder_ack_is_due(struct dapl_qp *qp)
 {
-    enum { PROMPT_ACKS = 64, WAITING_MAX = 2 };
+    enum { PROMPT_ACKS = 64 };
     struct soft_responder *in = &qp->in;
     const uint32_t owed = in->executed - in->ack_sent;
-    if (!owed ||
-        (qp->polled && !in->prompt_acks && owed <= WAITING_MAX && qp->idle_polls < SOFT_ACK_DELAY))
+    if (!owed || (qp->polled && !in->prompt_acks && owed <= SOFT_UNACKNOWLEDGED_MAX &&
+                  qp->idle_polls < SOFT_ACK_DELAY))
         return false;
     in->prompt_acks = in->prompt_acks ? in->prompt_acks - 1 : PROMPT_ACKS;
     return true;

@@ -12,80 +12,105 @@
 
 /* Fetched after a post, so that the next ones do not wait for their cache lines. */
 enum { SOFT_SLOTS_AHEAD = 6, SOFT_BYTES_AHEAD = 1024 };
+/* With so many requests unacknowledged, a sender is not about to wait for the next one. */
+enum { SOFT_STREAM_DEPTH = 16 };
 
-DAPL_INLINE bool soft_short_post(struct dapl_qp *qp, enum soft_form form,
-                                 const DAT_LMR_TRIPLET *segment, uint64_t address, uint32_t key)
+/* The QP is steady, and the ring the better way. The key has to be the known one. */
+DAPL_INLINE bool soft_short_post(struct dapl_qp *qp, enum soft_form form, DAT_LMR_TRIPLET segment,
+                                 uint64_t address, uint32_t key)
 {
     struct soft_shm *shm = qp->shm;
-    const uint32_t size = segment->segment_length;
+    const uint32_t size = segment.segment_length;
     const struct soft_frame frame = {.type = form,
                                      .size = size,
                                      .ack = qp->in.executed,
                                      .total = size,
                                      .address = address,
                                      .key = key};
-    if (unlikely(!qp->steady || soft_direct_is_better(qp, form, size) ||
-                 !soft_shm_fits_short_form(shm, &frame) ||
-                 !soft_key_allows(&qp->keys, &qp->source_key, segment->lmr_context,
-                                  segment->virtual_address, size, DAT_MEM_PRIV_LOCAL_READ_FLAG)))
+    struct soft_claim claim;
+    if (unlikely(!soft_shm_fits_short_form(shm, &frame) ||
+                 !soft_key_is_known(&qp->source_key, segment.lmr_context, segment.virtual_address,
+                                    size) ||
+                 !soft_shm_claim(shm, form, &frame, &claim)))
         return false;
-    uint8_t *bytes = soft_shm_claim(shm, form, size);
-    if (unlikely(!bytes))
-        return false;
+    claim.lead |= qp->out.next - qp->out.acked >= SOFT_STREAM_DEPTH ? SOFT_IN_STREAM : 0;
+    const union soft_slot *later =
+        &shm->out_slots[(shm->slots_put + SOFT_SLOTS_AHEAD) % SOFT_SLOTS];
     /* Programs set a flag in the last byte just before they post: a wide load of it would stall. */
-    soft_copy_in_order(bytes, soft_pointer(segment->virtual_address), size);
-    soft_shm_publish(shm, form, &frame);
-    soft_shm_notify(shm, SOFT_WAKE_FOR_WORK);
-    dapl_prefetch_to_write(&shm->mine->slots[(shm->slots_put + SOFT_SLOTS_AHEAD) % SOFT_SLOTS]);
-    for (uint32_t ahead = 0;
-         size > SOFT_SHORT_INLINE_MAX && ahead < DAPL_MIN(size, SOFT_BYTES_AHEAD);
-         ahead += DAPL_CACHE_LINE)
-        dapl_prefetch_to_write(shm->out_bytes + (shm->bytes_put + ahead) % SOFT_RING_BYTES);
+    soft_copy_in_order(claim.bytes, soft_pointer(segment.virtual_address), size);
+    soft_publish(&claim);
     soft_requester_count_sent(&qp->out, form, 0);
     qp->in.ack_sent = frame.ack;
     qp->counters.short_path++;
     soft_qp_note_traffic(qp);
+    dapl_prefetch_to_write(later);
+    for (uint32_t ahead = 0;
+         size > SOFT_SHORT_INLINE_MAX && ahead < DAPL_MIN(size, SOFT_BYTES_AHEAD);
+         ahead += DAPL_CACHE_LINE)
+        dapl_prefetch_to_write(shm->out_bytes + (shm->bytes_put + ahead) % SOFT_RING_BYTES);
+    soft_shm_notify(shm, SOFT_WAKE_FOR_WORK);
     return true;
 }
 
-DAPL_INLINE bool soft_short_place(struct dapl_qp *qp, struct soft_shm *shm,
-                                  const struct soft_message *message, uint64_t address,
+/* Makes the key that the message needs the known one. */
+DAPL_INLINE void soft_short_learn_key(struct dapl_qp *qp, struct soft_message message)
+{
+    struct soft_responder *in = &qp->in;
+    if (message.form == SOFT_SHORT_WRITE) {
+        soft_key_learn(&qp->keys, &qp->target_key, message.key, message.address, message.size,
+                       DAT_MEM_PRIV_REMOTE_WRITE_FLAG);
+    } else if (!qp->srq && in->taken != in->posted) {
+        const DAT_LMR_TRIPLET *segment = &in->receives[in->taken & in->mask].first;
+        soft_key_learn(&qp->keys, &qp->sink_key, segment->lmr_context, segment->virtual_address,
+                       message.size, DAT_MEM_PRIV_LOCAL_WRITE_FLAG);
+    }
+}
+
+DAPL_INLINE bool soft_short_count(struct dapl_qp *qp, const struct soft_message *message,
                                   struct soft_work_list *ready)
 {
-    if (message->ack != shm->ack_taken && !soft_requester_take_ack(qp, message->ack, ready))
+    struct soft_shm *shm = qp->shm;
+    if (message->ack_step &&
+        !soft_requester_take_ack(qp, shm->ack_taken + message->ack_step, ready))
         return false;
     soft_shm_consume(shm, message);
     qp->in.executed++;
-    soft_copy_in_order(soft_pointer(address), message->bytes, message->size);
     return true;
 }
 
-/* `ready` is the list of the CQ that is being polled, if that is the QP's only one; or NULL. */
-DAPL_INLINE bool soft_short_take(struct dapl_qp *qp, struct soft_shm *shm,
-                                 const struct soft_message *message, struct soft_work_list *ready)
+/*
+ * `ready` is the list of the CQ that is being polled, if that is the QP's only one; or NULL. The
+ * copy comes as late as it can, since the compiler has to load everything again after it.
+ */
+DAPL_INLINE bool soft_short_take(struct dapl_qp *qp, struct soft_message message,
+                                 struct soft_work_list *ready)
 {
-    if (unlikely(!message->size))
+    if (unlikely(!message.size))
         return false;
-    if (message->form == SOFT_SHORT_WRITE)
-        return soft_key_allows(&qp->keys, &qp->target_key, message->key, message->address,
-                               message->size, DAT_MEM_PRIV_REMOTE_WRITE_FLAG) &&
-               soft_short_place(qp, shm, message, message->address, ready);
+    if (message.form == SOFT_SHORT_WRITE) {
+        if (unlikely(
+                !soft_key_is_known(&qp->target_key, message.key, message.address, message.size) ||
+                !soft_short_count(qp, &message, ready)))
+            return false;
+        soft_copy_in_order(soft_pointer(message.address), message.bytes, message.size);
+        return true;
+    }
 
     struct soft_responder *in = &qp->in;
     struct soft_work *receive = &in->receives[in->taken & in->mask];
     const DAT_LMR_TRIPLET *segment = &receive->first;
-    if (unlikely(message->form != SOFT_SHORT_SEND || qp->srq || in->taken == in->posted ||
-                 message->size > segment->segment_length ||
-                 !soft_key_allows(&qp->keys, &qp->sink_key, segment->lmr_context,
-                                  segment->virtual_address, message->size,
-                                  DAT_MEM_PRIV_LOCAL_WRITE_FLAG) ||
-                 !soft_short_place(qp, shm, message, segment->virtual_address, ready)))
+    if (unlikely(message.form != SOFT_SHORT_SEND || qp->srq || in->taken == in->posted ||
+                 message.size > segment->segment_length ||
+                 !soft_key_is_known(&qp->sink_key, segment->lmr_context, segment->virtual_address,
+                                    message.size) ||
+                 !soft_short_count(qp, &message, ready)))
         return false;
-    receive->length = message->size;
+    receive->length = message.size;
     in->taken++;
     if (ready)
         soft_work_append(ready, receive);
-    else
+    soft_copy_in_order(soft_pointer(segment->virtual_address), message.bytes, message.size);
+    if (!ready)
         soft_qp_complete(qp, qp->receive_cq, receive);
     return true;
 }

@@ -7,6 +7,7 @@
 #include "dapl/soft/qp/yield.h"
 
 #include <sched.h>
+#include <stdatomic.h>
 #include <sys/resource.h>
 
 #include "dapl/util/clock.h"
@@ -34,12 +35,20 @@ enum {
 static _Thread_local struct {
     uint64_t last_noted, idle_since, wasted, patience;
     long switches;
+    unsigned progress_turns; /* both as of the last yield */
     uint32_t finds; /* since the last yield */
     /* Finds and yields since another thread last ran, and since one last ran for long. */
     uint16_t alone, prompt;
     uint16_t poor_turns; /* lost slices in a row, with little found between them */
     uint16_t trials;     /* that have failed in a row */
 } thread;
+
+static atomic_uint progress_turns;
+
+void soft_note_progress_turn(void)
+{
+    atomic_fetch_add_explicit(&progress_turns, 1, memory_order_relaxed);
+}
 
 /*
  * Two pollers that each share a processor with a busy thread can fall out of step, and then never
@@ -77,6 +86,11 @@ static DAPL_COLD void yield(uint64_t start, uint64_t reply_time)
     add_signs(&thread.prompt, SIGNS_PER_YIELD);
     if (away >= SHORT_ABSENCE)
         thread.prompt = 0;
+    const unsigned turns = atomic_load_explicit(&progress_turns, memory_order_relaxed);
+    /* Peers wake our progress thread for want of a lease, so it must not stand in the way of one. */
+    if (usage.ru_nivcsw - thread.switches > turns - thread.progress_turns)
+        thread.alone = 0;
+    thread.progress_turns = turns;
     if (usage.ru_nivcsw == thread.switches) {
         if (thread.patience < PATIENCE_ALONE)
             thread.patience = 2 * thread.patience + PATIENCE_STEP;
@@ -85,7 +99,7 @@ static DAPL_COLD void yield(uint64_t start, uint64_t reply_time)
     thread.patience =
         away < TIME_SLICE_MIN ? thread.patience / 8 : patience_after_lost_slice(away, reply_time);
     thread.switches = usage.ru_nivcsw;
-    thread.finds = thread.alone = 0;
+    thread.finds = 0;
 }
 
 struct soft_spin soft_note_polls(bool found_work, uint64_t reply_time)

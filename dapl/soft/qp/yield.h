@@ -19,5 +19,6 @@ struct soft_spin {
 struct soft_spin soft_note_polls(bool found_work, uint64_t reply_time);
 /* The same, for an EVD that has no CQ. */
 void soft_note_empty_polls(void);
+void soft_note_progress_turn(void);
 
 #endif
