@@ -84,7 +84,7 @@ struct dapl_cq {
     /* Since poll.c last read the clock: how much it has done, and whether any of it was of use. */
     int32_t effort;
     const void *reply_line; /* to be fetched once the consumer has had every completion */
-    bool found_work;
+    bool found_work, found_bulk;
     bool needs_target; /* some peer cannot deliver by itself, so only a lease saves wake-ups */
     struct soft_lease lease;
     struct dapl_device *device;

@@ -95,7 +95,11 @@ uint32_t soft_direct_help(struct dapl_qp *qp)
         soft_key_find(&qp->keys, copy.key, (uintptr_t)copy.local, copy.length, rights) &&
         soft_cross_help(qp->shm, &copy);
     qp->counters.helped += helped;
-    if (!qp->polled && dapl_loop_is_current(&qp->device->ia->loop))
-        qp->helps_until = dapl_now() + HELP_TIME;
+    if (dapl_loop_is_current(&qp->device->ia->loop)) {
+        /* It must not take the processor and the lock from a consumer that is at work. */
+        if (!qp->polled && !qp->has_consumer)
+            qp->helps_until = dapl_now() + HELP_TIME;
+        qp->has_consumer = false;
+    }
     return helped ? copy.length : 0;
 }

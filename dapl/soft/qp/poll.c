@@ -42,6 +42,7 @@ static DAPL_NOINLINE bool take_turn(struct dapl_qp *qp, struct dapl_cq *cq)
     }
     qp->polled |= soft_lease_is_held(&cq->lease);
     qp->left_by_post = false;
+    qp->has_consumer = true;
     cq->needs_target |= !qp->shm || !qp->shm->has_cross_memory || qp->srq;
     qp->polling = cq;
     const bool is_overdue = qp->idle_polls + 1 == SOFT_OVERDUE;
@@ -51,6 +52,7 @@ static DAPL_NOINLINE bool take_turn(struct dapl_qp *qp, struct dapl_cq *cq)
     if (is_overdue && !cost)
         soft_progress_remind(qp);
     cq->found_work |= cost != 0;
+    cq->found_bulk |= cost > SOFT_CHUNK_MAX;
     cq->effort +=
         (int32_t)((qp->shm ? EFFORT_OF_A_TURN : EFFORT_OF_A_SYSTEM_CALL) + cost / BYTES_PER_EFFORT);
     return leave(qp, cq);
@@ -202,11 +204,12 @@ static DAPL_NOINLINE void read_clock(struct dapl_cq *cq)
     const struct soft_spin spin = soft_note_polls(
         cq->found_work, cq->needs_target ? REPLY_TIME_BY_SOCKET : REPLY_TIME_DIRECT);
     const bool can_be_counted_on = cq->needs_target ? spin.returns_soon : spin.runs_alone;
+    const bool is_worth_it = soft_lease_is_held(&cq->lease) || cq->found_bulk ||
+                             (spin.wasted >= LEASE_COST && !cq->found_work);
     if (setting == SOFT_LEASE_ALWAYS ||
-        (setting == SOFT_LEASE_AUTO && cq->member_count && can_be_counted_on &&
-         ((spin.wasted >= LEASE_COST && !cq->found_work) || soft_lease_is_held(&cq->lease))))
+        (setting == SOFT_LEASE_AUTO && cq->member_count && can_be_counted_on && is_worth_it))
         soft_lease_keep(cq->device, &cq->lease, spin.now);
-    cq->found_work = false;
+    cq->found_work = cq->found_bulk = false;
     cq->effort = soft_lease_is_held(&cq->lease) ? EFFORT_PER_CLOCK - EFFORT_UNDER_LEASE : 0;
 }
 
@@ -281,7 +284,7 @@ static bool hand_back(struct dapl_cq *cq, bool reminds)
         dapl_lock(qp->lock);
         const bool needs_turn = qp->listed && (qp->polled || qp->shm);
         was_polled |= qp->polled && qp->shm;
-        qp->polled = false;
+        qp->polled = qp->has_consumer = false;
         if (needs_turn)
             soft_progress_turn(qp);
         if (reminds)

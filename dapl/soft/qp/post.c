@@ -94,6 +94,15 @@ int dapl_tp_post_bind(struct dapl_qp *qp, struct dapl_dto *dto, const struct dap
                                 &(struct dapl_request){.op = DAPL_OP_BIND, .flags = bind->flags});
 }
 
+static DAPL_NOINLINE void announce_receive(struct dapl_qp *qp)
+{
+    qp->has_consumer = true;
+    if (qp->in.intake == SOFT_STARVED)
+        soft_progress_turn(qp);
+    else
+        soft_receives_show(qp);
+}
+
 int dapl_tp_post_receive(struct dapl_qp *qp, struct dapl_dto *dto,
                          const struct dapl_request *request)
 {
@@ -101,9 +110,7 @@ int dapl_tp_post_receive(struct dapl_qp *qp, struct dapl_dto *dto,
     soft_work_fill(
         &qp->in.receives[index], dto, request,
         &qp->segments[(qp->out.mask + 1) * qp->request_segments + index * qp->receive_segments]);
-    if (unlikely(qp->in.intake == SOFT_STARVED))
-        soft_progress_turn(qp);
-    else if (!qp->polled || dto->length > qp->ring_max)
-        soft_receives_show(qp);
+    if (unlikely(qp->in.intake == SOFT_STARVED || !qp->polled || dto->length > qp->ring_max))
+        announce_receive(qp);
     return 0;
 }

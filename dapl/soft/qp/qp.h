@@ -123,6 +123,7 @@ struct dapl_qp {
     bool steady;              /* nothing stands in the way of the short path */
     bool listed, polled;      /* as in enum soft_attention */
     bool unfinished;          /* it could do more at once */
+    bool has_consumer;        /* a call has come since the last offer, and the last wait */
     bool left_by_post;        /* no poll has come since a post left work queued */
     atomic_bool is_unwatched; /* input would not show on its socket; read without the lock */
     atomic_bool was_active;   /* since the idle timer last cleared this, without the lock */
