@@ -17,6 +17,7 @@
 #include "dapl/util/cancel.h"
 
 enum { OFFERED_MIN = 64 << 10, PAGE = 4096, OFFER_STATES = 4, SPINS_BEFORE_SPOILING = 2000 };
+enum { SHARES = 64, LEAN_MAX = 12 };
 
 #define HELPER_PATIENCE (200 * DAPL_USEC)
 /* A dead peer's thread id could be reused, but not this soon after we saw it alive. */
@@ -230,6 +231,9 @@ static bool close_offer(struct soft_shm *shm, uint64_t serial)
     uint64_t seen = serial + SOFT_OFFER_OPEN;
     if (atomic_compare_exchange_strong(state, &seen, serial + SOFT_NO_OFFER))
         return false;
+    /* Whoever had to wait makes a little more of the next one. */
+    if (seen == serial + SOFT_OFFER_TAKEN ? shm->lean < LEAN_MAX : shm->lean > -LEAN_MAX)
+        shm->lean += seen == serial + SOFT_OFFER_TAKEN ? 1 : -1;
     const uint64_t deadline = dapl_now() + HELPER_PATIENCE;
     while (seen == serial + SOFT_OFFER_TAKEN && dapl_now() < deadline) {
         dapl_cpu_relax();
@@ -247,7 +251,7 @@ bool soft_cross_copy(struct soft_shm *shm, const struct soft_cross_copy *copy, b
     const uint32_t body = copy->length - in_order;
     /* Offers to a peer that is stopped must not fill the ring. */
     if (copy->length >= OFFERED_MIN && soft_shm_has_slots(shm, SOFT_SLOTS / 4)) {
-        const uint32_t half = (body / 2 + PAGE / 2) & -PAGE;
+        const uint32_t half = (body / SHARES * (SHARES / 2 + shm->lean) + PAGE / 2) & -PAGE;
         const uint64_t serial = open_offer(shm, copy, half, body - half);
         const bool copied = copy_part(shm, copy, 0, half, false);
         const bool helped = close_offer(shm, serial);

@@ -10,7 +10,7 @@
 enum {
     SOFT_SLOTS = 128,
     SOFT_RING_BYTES = 256 << 10,
-    SOFT_CHUNK_MAX = 16 << 10, /* of a slot's payload: the peer empties one as we fill the next */
+    SOFT_CHUNK_MAX = 32 << 10, /* of a slot's payload: the peer empties one as we fill the next */
     SOFT_SHORT_INLINE_MAX = 52,
     SOFT_FULL_INLINE_MAX = 24,
     SOFT_GRANTS = 64,

@@ -3,7 +3,7 @@
 /* The progress thread stays up this long after an offer, since it wakes too late for the first. */
 #define HELP_TIME (200 * DAPL_USEC)
 
-enum { TRANSFERS_PER_TRIAL = 64, FIRST_TRIALS = 6 };
+enum { TRANSFERS_PER_TRIAL = 512, FIRST_TRIALS = 6 };
 
 bool soft_direct_choose(struct dapl_qp *qp, const struct soft_request *request)
 {
@@ -16,8 +16,8 @@ bool soft_direct_choose(struct dapl_qp *qp, const struct soft_request *request)
     const bool ring_is_quicker = speeds->ns_per_mib[true] < speeds->ns_per_mib[false];
     if (number < FIRST_TRIALS)
         speeds->uses_ring = number < FIRST_TRIALS / 2;
-    else if (number % (2 * TRANSFERS_PER_TRIAL) != 1)
-        speeds->uses_ring = ring_is_quicker != (number % (2 * TRANSFERS_PER_TRIAL) == 0);
+    else if (number % TRANSFERS_PER_TRIAL != 1)
+        speeds->uses_ring = ring_is_quicker != (number % TRANSFERS_PER_TRIAL == 0);
     return true;
 }
 

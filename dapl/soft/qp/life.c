@@ -12,7 +12,7 @@
 #include "dapl/util/inject.h"
 #include "dapl/util/log.h"
 
-enum { RING_ALWAYS_BEST_MAX = 128 << 10 };
+enum { RING_ALWAYS_BEST_MAX = 64 << 10 };
 
 static void free_qp(struct dapl_qp *qp)
 {
