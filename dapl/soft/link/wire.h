@@ -78,6 +78,7 @@ enum soft_frame_flags {
     SOFT_RESTART = 0x8,    /* the first request after a RESUME */
     SOFT_BROKEN = 0x10,    /* a goodbye after a fault */
     SOFT_PLACED = 0x20,    /* the initiator has put the payload in place: only take the receive */
+    SOFT_STREAMED = 0x40,  /* TCP only: more are likely to follow, so one ACK may do for several */
 };
 
 struct soft_frame {

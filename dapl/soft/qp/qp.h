@@ -12,6 +12,8 @@
 
 /* In polls that find nothing. */
 enum { SOFT_ACK_DELAY = 16, SOFT_OVERDUE = 4096 };
+/* With so many requests outstanding, a consumer is not about to wait for the next one. */
+enum { SOFT_STREAM_DEPTH = 16 };
 enum { SOFT_BYTES_PER_TURN = 256 << 10, SOFT_FRAME_COST = 1024 }; /* for others to get the lock */
 
 struct soft_request {

@@ -88,6 +88,8 @@ static uint32_t put_frame(struct dapl_qp *qp, const struct soft_request *request
     struct soft_pieces payload;
     if (!soft_span_map(&qp->keys, span, span->total - span->offset, &payload))
         return complete_alone(qp, DAT_DTO_ERR_LOCAL_PROTECTION);
+    if (!qp->shm && dapl_queue_outstanding(qp->ep->requests) >= SOFT_STREAM_DEPTH)
+        flags |= SOFT_STREAMED;
     struct soft_frame frame = {.type = out->framed ? SOFT_MORE : request->type,
                                .flags = request->flags | flags | (out->restart ? SOFT_RESTART : 0),
                                .size = DAPL_MIN(span->total - span->offset, SOFT_FRAME_MAX),

@@ -25,13 +25,17 @@ enum { SOFT_UNACKNOWLEDGED_MAX = 2 };
 
 /*
  * Every frame carries the acknowledgement, so a poller's waits a few polls for a reply to go with.
- * When none comes, the next ones do not wait.
+ * When none comes, the next ones do not wait; except in a stream over TCP, where each costs as much
+ * as a message.
  */
 DAPL_INLINE bool soft_responder_ack_is_due(struct dapl_qp *qp)
 {
-    enum { PROMPT_ACKS = 64 };
+    enum { PROMPT_ACKS = 64, STREAM_PAUSE = 64 };
     struct soft_responder *in = &qp->in;
     const uint32_t owed = in->executed - in->ack_sent;
+    if (qp->polled && !qp->shm && (in->head.flags & SOFT_STREAMED) &&
+        owed < SOFT_STREAM_DEPTH / 2 && qp->idle_polls < STREAM_PAUSE)
+        return false;
     if (!owed || (qp->polled && !in->prompt_acks && owed <= SOFT_UNACKNOWLEDGED_MAX &&
                   qp->idle_polls < SOFT_ACK_DELAY))
         return false;

@@ -12,8 +12,6 @@
 
 /* Fetched after a post, so that the next ones do not wait for their cache lines. */
 enum { SOFT_SLOTS_AHEAD = 6, SOFT_BYTES_AHEAD = 1024 };
-/* With so many requests unacknowledged, a sender is not about to wait for the next one. */
-enum { SOFT_STREAM_DEPTH = 16 };
 
 /* The QP is steady, and the ring the better way. The key has to be the known one. */
 DAPL_INLINE bool soft_short_post(struct dapl_qp *qp, enum soft_form form, DAT_LMR_TRIPLET segment,
