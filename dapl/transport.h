@@ -30,6 +30,7 @@ struct dapl_region {
     DAT_VADDR address;
     DAT_VLEN length;
     DAT_MEM_PRIV_FLAGS privileges; /* local read is always granted, whatever this says */
+    bool is_shared;                /* the consumer says that other processes map it too */
     /* Set by dapl_tp_mr_create. */
     struct dapl_mr *mr;
     DAT_LMR_CONTEXT local_key;

@@ -21,6 +21,7 @@ static DAT_RETURN locate(struct dapl_lmr *lmr)
             return DAPL_BAD_HANDLE(LMR);
         lmr->region.address = original->region.address;
         lmr->region.length = original->region.length;
+        lmr->region.is_shared = original->region.is_shared;
         break;
     }
     case DAT_MEM_TYPE_SHARED_VIRTUAL:
@@ -30,6 +31,7 @@ static DAT_RETURN locate(struct dapl_lmr *lmr)
                sizeof(lmr->shared_id));
         description->for_shared_memory.shared_memory_id = &lmr->shared_id;
         lmr->region.address = (uintptr_t)description->for_shared_memory.virtual_address;
+        lmr->region.is_shared = true;
         break;
     default:
         return DAPL_BAD_ARGUMENT(2);

@@ -1,13 +1,15 @@
 /*
  * What real programs do on the soft provider, beyond a ping-pong. Each prints microseconds.
  *
- *   patterns CPU CPU ROUNDS spin send|write               half a round trip; each spins on its
- * buffer patterns CPU CPU ROUNDS swap steady|median|mean|wait  to swap 8 B, but for `steady` after
- * 5 ms of computing; `wait` is a mean, and blocks patterns CPU CPU ROUNDS large computes|polls
- * until 4 MiB has arrived; what its sender does patterns CPU CPU ROUNDS allreduce polls|yields
- * RANKS  for an allreduce of 8 B patterns CPU CPU ROUNDS token polls|yields RANKS      for one hop
- * round a ring patterns CPU CPU ROUNDS all-to-all dat|sockets RANKS  of CPU for each message of 1
- * KiB
+ *   patterns CPU CPU ROUNDS PATTERN VARIANT [RANKS]
+ *
+ *   spin send|write|shared    half a round trip, each side spinning on its buffer
+ *   swap steady|median|mean   to swap 8 B; but for `steady`, after 5 ms of computing
+ *   swap wait                 the mean of the same, blocking
+ *   large computes|polls      until 4 MiB has arrived, by what its sender does meanwhile
+ *   allreduce polls|yields    for an allreduce of 8 B
+ *   token polls|yields        for one hop round a ring
+ *   all-to-all dat|sockets    of CPU for each message of 1 KiB
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -24,6 +26,7 @@ enum { SMALL = 8, INBOX = 256, BLOCK = 1024, LARGE = 4 << 20 };
 static const double COMPUTE_S = 5e-3;
 
 static const char *variant;
+static bool sends; /* of the spin pattern */
 static int rounds;
 static int sockets[RANKS_MAX][RANKS_MAX];
 
@@ -82,7 +85,6 @@ static double us_per_step(struct rank *rank, void (*step)(struct rank *rank, int
 static void spin_step(struct rank *rank, int round)
 {
     const int peer = !rank->number;
-    const bool sends = is("send");
     const char mark = (char)(round % 2 ? 1 : 2);
     const volatile char *last = rank->memory + INBOX + SMALL - 1;
     while (rank->number == 1 && *last != mark)
@@ -103,6 +105,8 @@ static void spin_step(struct rank *rank, int round)
 
 static double spin(struct rank *rank)
 {
+    sends = is("send");
+    rank->shares_memory = is("shared");
     rank_connect(rank, BLOCK, all_talk);
     for (int i = 0; i < 3; i++)
         post_receive(rank, !rank->number, INBOX, SMALL);

@@ -60,6 +60,31 @@ static DAT_EVENT expect(DAT_EVD_HANDLE evd, DAT_EVENT_NUMBER number)
     return event;
 }
 
+static char *map_shared(size_t size)
+{
+    const int fd = memfd_create("rank", 0);
+    void *memory = fd >= 0 && ftruncate(fd, (off_t)size) == 0
+                       ? mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0)
+                       : MAP_FAILED;
+    if (memory == MAP_FAILED)
+        fail("cannot make shared memory");
+    return memory;
+}
+
+static void register_memory(struct rank *rank, DAT_PZ_HANDLE pz, size_t size)
+{
+    static char name[DAT_LMR_COOKIE_SIZE];
+    rank->memory = rank->job->ranks[rank->number].memory =
+        memset(rank->shares_memory ? map_shared(size) : allocate(1, size), 0, size);
+    DAT_REGION_DESCRIPTION where = {.for_va = rank->memory};
+    if (rank->shares_memory)
+        where.for_shared_memory = (DAT_SHARED_MEMORY){rank->memory, &name};
+    TRY(dat_lmr_create, rank->ia,
+        rank->shares_memory ? DAT_MEM_TYPE_SHARED_VIRTUAL : DAT_MEM_TYPE_VIRTUAL, where, size, pz,
+        DAT_MEM_PRIV_ALL_FLAG, DAT_VA_TYPE_VA, &(DAT_LMR_HANDLE){0}, &rank->key,
+        &rank->job->ranks[rank->number].key, NULL, NULL);
+}
+
 void rank_connect(struct rank *rank, size_t size, bool (*talk)(int one, int other, int count))
 {
     DAT_EVD_HANDLE async = DAT_HANDLE_NULL, requests, connections;
@@ -73,11 +98,7 @@ void rank_connect(struct rank *rank, size_t size, bool (*talk)(int one, int othe
     TRY(dat_evd_create, rank->ia, RANKS_MAX, NULL, DAT_EVD_CONNECTION_FLAG, &connections);
     TRY(dat_psp_create_any, rank->ia, &rank->job->ranks[rank->number].qualifier, requests,
         DAT_PSP_CONSUMER_FLAG, &(DAT_PSP_HANDLE){0});
-    rank->memory = rank->job->ranks[rank->number].memory = memset(allocate(1, size), 0, size);
-    TRY(dat_lmr_create, rank->ia, DAT_MEM_TYPE_VIRTUAL,
-        (DAT_REGION_DESCRIPTION){.for_va = rank->memory}, size, pz, DAT_MEM_PRIV_ALL_FLAG,
-        DAT_VA_TYPE_VA, &(DAT_LMR_HANDLE){0}, &rank->key, &rank->job->ranks[rank->number].key, NULL,
-        NULL);
+    register_memory(rank, pz, size);
     barrier(rank);
 
     DAT_EP_ATTR queues = {.service_type = DAT_SERVICE_TYPE_RC,

@@ -29,7 +29,8 @@ struct rank {
     DAT_EVD_HANDLE evd;
     DAT_EP_HANDLE eps[RANKS_MAX];
     DAT_LMR_CONTEXT key;
-    char *memory;                 /* from the heap */
+    bool shares_memory; /* from birth; otherwise it is from the heap */
+    char *memory;
     unsigned arrived[RANKS_MAX];  /* messages from each, that nobody has asked for yet */
     unsigned requests_incomplete; /* to all */
 };

@@ -98,7 +98,7 @@ uint32_t random_below(uint64_t *state, uint32_t limit)
     return dapl_random_next(state) % limit;
 }
 
-int shared_memories(pid_t process)
+int mappings_of(pid_t process, const char *name)
 {
     char line[4096];
     snprintf(line, sizeof(line), "/proc/%d/maps", (int)process);
@@ -106,9 +106,14 @@ int shared_memories(pid_t process)
     CHECK(maps);
     int count = 0;
     while (fgets(line, sizeof(line), maps))
-        count += strstr(line, "memfd:dapl-soft") != NULL;
+        count += strstr(line, name) != NULL;
     fclose(maps);
     return count;
+}
+
+int shared_memories(pid_t process)
+{
+    return mappings_of(process, "memfd:dapl-soft");
 }
 
 bool path_is(const char *path)

@@ -30,7 +30,8 @@ struct region region_of(const struct node *node, unsigned char *bytes, size_t si
 
 /* The same numbers in both processes, from the same state. */
 uint32_t random_below(uint64_t *state, uint32_t limit);
-/* How many of the provider's shared memories a process has mapped. */
+/* How many mappings a process has of files with this in their name; or of the provider's. */
+int mappings_of(pid_t process, const char *name);
 int shared_memories(pid_t process);
 bool path_is(const char *path);
 /* Chooses shared memory with cross-memory attach, or skips the test if the system forbids it. */

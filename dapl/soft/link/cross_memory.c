@@ -3,6 +3,7 @@
  * permit and then waits for the access to end. It must not wait for a thread that was stopped
  * between the check and the call, so the call's iovec lies in shared memory, where the owner can
  * spoil it: after that only a thread that is running, or blocked in the kernel, can be copying.
+ * The same holds for a store through a view, which such a thread gives up: see guarded_copy.h.
  */
 #include "dapl/soft/link/cross_memory.h"
 
@@ -110,7 +111,7 @@ static void await_access(struct soft_shm *shm)
 }
 
 void soft_cross_grant(struct soft_shm *shm, uint32_t key, uint64_t start, uint64_t length,
-                      uint32_t rights)
+                      uint32_t rights, const struct soft_backing *backing)
 {
     struct soft_grant *grant = &shm->mine->grants[key % SOFT_GRANTS];
     if (!shm->has_cross_memory || (uint32_t)soft_load(&grant->permit) == key)
@@ -119,6 +120,12 @@ void soft_cross_grant(struct soft_shm *shm, uint32_t key, uint64_t start, uint64
     soft_release(&grant->start, start);
     soft_release(&grant->length, length);
     soft_release(&grant->rights, rights);
+    soft_release(&grant->file, backing ? backing->fd : -1);
+    if (backing) {
+        soft_release(&grant->device, backing->device);
+        soft_release(&grant->inode, backing->inode);
+        soft_release(&grant->file_offset, backing->offset);
+    }
     soft_release(&grant->permit, (uint64_t)++shm->serial << 32 | key);
 }
 
@@ -169,14 +176,11 @@ static bool is_alive(struct soft_shm *shm)
     return true;
 }
 
-static uint32_t own_thread_id(const struct soft_shm *shm)
+_Thread_local struct soft_identity soft_identity;
+
+DAPL_COLD void soft_learn_identity(const struct soft_shm *shm)
 {
-    static _Thread_local pid_t process, thread;
-    if (process != shm->process) { /* it is new, or has forked */
-        process = shm->process;
-        thread = gettid();
-    }
-    return (uint32_t)thread;
+    soft_identity = (struct soft_identity){shm->process, gettid()};
 }
 
 /* The kernel copies each local piece by itself, so a piece of its own puts the last byte last. */
@@ -190,14 +194,14 @@ static bool copy_part(struct soft_shm *shm, const struct soft_cross_copy *copy, 
     for (;;) {
         soft_store(&access->address, copy->remote + offset);
         soft_store(&access->length, length);
-        atomic_exchange(&access->thread, (uint64_t)++shm->serial << 32 | own_thread_id(shm));
+        soft_cross_begin_access(shm);
         const bool allowed = atomic_load(copy->permit) == copy->expected && is_alive(shm);
         const long count =
             allowed
                 ? syscall(copy->to_peer ? SYS_process_vm_writev : SYS_process_vm_readv,
                           (long)shm->peer_thread, local, 1L + last_apart, &access->address, 1L, 0L)
                 : -1;
-        soft_release(&access->thread, 0);
+        soft_cross_end_access(shm);
         /* It may have been spoilt for the sake of some other permit. */
         if (!allowed || count >= 0 || soft_load(&access->length) == length)
             return count == (long)length;

@@ -6,6 +6,7 @@
 #ifndef DAPL_SOFT_CROSS_MEMORY_H
 #define DAPL_SOFT_CROSS_MEMORY_H
 
+#include "dapl/soft/link/backing.h"
 #include "dapl/soft/link/shm.h"
 
 /* The peer allows it for as long as *permit is `expected`. */
@@ -24,7 +25,7 @@ void soft_cross_start(struct soft_shm *shm, bool both_can);
 
 /* The target's side. A grant may push out another. */
 void soft_cross_grant(struct soft_shm *shm, uint32_t key, uint64_t start, uint64_t length,
-                      uint32_t rights);
+                      uint32_t rights, const struct soft_backing *backing);
 /* On return from these two, the peer leaves alone the key's memory, or all memory for good. */
 void soft_cross_revoke(struct soft_shm *shm, uint32_t key);
 void soft_cross_revoke_all(struct soft_shm *shm);
@@ -37,5 +38,25 @@ bool soft_cross_find_grant(const struct soft_shm *shm, struct soft_cross_copy *c
                            uint32_t rights);
 /* Offers the peer half of a large one. With `in_order`, the last byte becomes visible last. */
 bool soft_cross_copy(struct soft_shm *shm, const struct soft_cross_copy *copy, bool in_order);
+
+extern _Thread_local struct soft_identity {
+    pid_t process, thread;
+} soft_identity __attribute__((tls_model("initial-exec"), visibility("hidden")));
+
+void soft_learn_identity(const struct soft_shm *shm);
+
+/* A permit that is read between these two stays good, for as long as this thread runs. */
+DAPL_INLINE void soft_cross_begin_access(struct soft_shm *shm)
+{
+    if (unlikely(soft_identity.process != shm->process)) /* it is new, or has forked */
+        soft_learn_identity(shm);
+    atomic_exchange(&shm->mine->access.thread,
+                    (uint64_t)++shm->serial << 32 | (uint32_t)soft_identity.thread);
+}
+
+DAPL_INLINE void soft_cross_end_access(struct soft_shm *shm)
+{
+    soft_release(&shm->mine->access.thread, 0);
+}
 
 #endif

@@ -46,7 +46,10 @@ union soft_slot {
 
 /* Lets the peer reach a region by itself. The permit is a serial number over the key, or 0. */
 struct soft_grant {
-    _Atomic uint64_t permit, start, length, rights;
+    _Atomic uint64_t permit, start, length;
+    _Atomic uint32_t rights;
+    _Atomic int32_t file; /* our descriptor of what backs it, if the peer may map that; or -1 */
+    _Atomic uint64_t device, inode, file_offset;
 };
 
 /* The first segment of a posted receive. */

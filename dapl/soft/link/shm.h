@@ -44,6 +44,7 @@ struct soft_shm {
     uint32_t serial;   /* of grants, offers and accesses */
     int32_t lean;      /* how much more than half of a large copy we make, in 64ths */
     uint64_t alive_until;
+    struct soft_view *views; /* view.h; SOFT_GRANTS of them, or NULL */
 };
 
 /* The requester makes the memory, and gets a descriptor to pass on; the acceptor adopts that. */

@@ -69,6 +69,8 @@ enum soft_direct soft_direct_move(struct dapl_qp *qp, const struct soft_request 
     copy->length = DAPL_MIN(pieces.iov[0].iov_len, SOFT_FRAME_MAX);
     if (!soft_cross_copy(shm, copy, span.offset + copy->length == span.total))
         return SOFT_DIRECT_REFUSED;
+    if (request->type == SOFT_WRITE && work->length <= SOFT_CHUNK_MAX)
+        soft_view_consider(shm, copy);
     /* It sees nothing of this, and has to be listed before it can tell us that it polls. */
     if (!(soft_shm_peer_attention(shm) & SOFT_LISTED))
         shm->to_notify |= SOFT_WAKE_FOR_NEWS;

@@ -6,7 +6,7 @@
 #ifndef DAPL_SOFT_DIRECT_H
 #define DAPL_SOFT_DIRECT_H
 
-#include "dapl/soft/link/cross_memory.h"
+#include "dapl/soft/link/view.h"
 #include "dapl/soft/qp/qp.h"
 
 /* Whether a request had better be carried out this way now. */

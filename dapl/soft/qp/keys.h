@@ -19,6 +19,7 @@ struct soft_region {
     uint64_t start, length;
     const struct dapl_pd *pd;
     const struct dapl_ep_view *only_ep; /* of a window that is bound to one */
+    struct soft_backing *backing;       /* of an LMR that peers may map */
     uint32_t last_key, next_vacant;
 };
 

@@ -230,6 +230,7 @@ dapl_tp_qp_describe(const struct dapl_qp *qp, struct dapl_qp_description *descri
         .counters = {{"short_path", counters->short_path},
                      {"framed", counters->framed},
                      {"direct", counters->direct},
+                     {"stored", counters->stored},
                      {"helped", counters->helped},
                      {"wake_ups", qp->shm ? qp->shm->wake_ups : 0},
                      {"asks", counters->asks},

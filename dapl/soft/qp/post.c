@@ -39,21 +39,27 @@ DAPL_INLINE struct soft_request *record(struct dapl_qp *qp, struct dapl_dto *dto
     return slot;
 }
 
-static DAPL_NOINLINE DAPL_HOT void send_at_length(struct dapl_qp *qp,
-                                                  const struct soft_request *request)
+/* The short path, for a request that has been recorded. */
+DAPL_INLINE bool send_shortly(struct dapl_qp *qp, struct soft_request *request)
 {
-    const bool is_plain = qp->steady &&
-                          (request->type == SOFT_SEND || request->type == SOFT_WRITE) &&
-                          !request->flags && !request->fenced &&
-                          request->work.length == request->work.first.segment_length &&
-                          !soft_direct_is_better(qp, request->type, request->work.length);
-    const DAT_LMR_TRIPLET *segment = &request->work.first;
-    if (is_plain)
-        soft_key_learn(&qp->keys, &qp->source_key, segment->lmr_context, segment->virtual_address,
-                       segment->segment_length, DAT_MEM_PRIV_LOCAL_READ_FLAG);
-    if (!(is_plain &&
-          soft_short_post(qp, request->type, *segment, request->address, request->key)) &&
-        qp->state == SOFT_QP_RUNNING)
+    const DAT_LMR_TRIPLET segment = request->work.first;
+    if (!qp->steady || (request->type != SOFT_SEND && request->type != SOFT_WRITE) ||
+        request->flags || request->fenced || request->work.length != segment.segment_length)
+        return false;
+    soft_key_learn(&qp->keys, &qp->source_key, segment.lmr_context, segment.virtual_address,
+                   segment.segment_length, DAT_MEM_PRIV_LOCAL_READ_FLAG);
+    if (!soft_direct_is_better(qp, request->type, segment.segment_length))
+        return soft_short_post(qp, request->type, segment, request->address, request->key);
+    if (request->type != SOFT_WRITE ||
+        !soft_short_store(qp, segment, request->address, request->key))
+        return false;
+    soft_cq_deliver(qp->request_cq, &request->work);
+    return true;
+}
+
+static DAPL_NOINLINE DAPL_HOT void send_at_length(struct dapl_qp *qp, struct soft_request *request)
+{
+    if (!send_shortly(qp, request) && qp->state == SOFT_QP_RUNNING)
         soft_progress_post(qp);
 }
 

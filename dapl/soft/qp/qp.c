@@ -23,7 +23,8 @@ const struct soft_region *soft_qp_expose(struct dapl_qp *qp, uint32_t key, uint6
 {
     const struct soft_region *region = soft_key_find(&qp->keys, key, address, length, rights);
     if (region && qp->shm)
-        soft_cross_grant(qp->shm, key, region->start, region->length, region->rights);
+        soft_cross_grant(qp->shm, key, region->start, region->length, region->rights,
+                         region->backing);
     return region;
 }
 

@@ -114,7 +114,7 @@ struct soft_speeds {
 
 /* doc/soft.md says what each one counts. */
 struct soft_counters {
-    uint64_t short_path, framed, direct, helped, resent, asks, late;
+    uint64_t short_path, framed, direct, stored, helped, resent, asks, late;
 };
 
 struct dapl_qp {

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "dapl/soft/link/backing.h"
 #include "dapl/soft/qp/progress.h"
 #include "dapl/util/inject.h"
 
@@ -29,6 +30,8 @@ static void free_region(struct dapl_device *device, struct soft_region *region)
 {
     soft_progress_catch_up(device);
     kill_key(device, region, NULL);
+    soft_backing_free(region->backing);
+    region->backing = NULL;
     soft_region_vacate(device, region);
 }
 
@@ -67,17 +70,24 @@ DAT_RETURN dapl_tp_mr_create(struct dapl_region *lmr)
     DAPL_HOLD_OFF_CANCEL();
     if (!is_accessible(lmr))
         return DAPL_BAD_ARGUMENT(3);
+    struct soft_backing *backing =
+        lmr->is_shared && (lmr->privileges & DAT_MEM_PRIV_REMOTE_WRITE_FLAG)
+            ? soft_backing_find(lmr->address, lmr->length)
+            : NULL;
     dapl_ia_lock(device->ia);
     struct soft_region *region = DAPL_TRY(NULL, soft_region_take, device);
-    if (!region)
+    if (!region) {
+        soft_backing_free(backing);
         return dapl_ia_leave(device->ia,
                              DAPL_ERROR(DAT_INSUFFICIENT_RESOURCES, DAT_RESOURCE_MEMORY_REGION));
+    }
 
     region->rights = lmr->privileges | DAT_MEM_PRIV_LOCAL_READ_FLAG;
     region->start = lmr->address;
     region->length = lmr->length;
     region->pd = lmr->pd;
     region->only_ep = NULL;
+    region->backing = backing;
     lmr->mr = (struct dapl_mr *)region;
     lmr->local_key = soft_key_issue(device, region);
     lmr->remote_key = lmr->privileges & DAPL_REMOTE_PRIVILEGES ? lmr->local_key : 0;

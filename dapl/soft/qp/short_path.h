@@ -50,6 +50,26 @@ DAPL_INLINE bool soft_short_post(struct dapl_qp *qp, enum soft_form form, DAT_LM
     return true;
 }
 
+/* The same for a write to a peer that is not polling, through a view. It is complete at once. */
+DAPL_INLINE bool soft_short_store(struct dapl_qp *qp, DAT_LMR_TRIPLET segment, uint64_t address,
+                                  uint32_t key)
+{
+    struct soft_requester *out = &qp->out;
+    /* A peer that is not listed has to be woken first, to be able to tell us that it polls. */
+    if (!qp->shm->views || out->done != out->next || segment.segment_length - 1 >= SOFT_CHUNK_MAX ||
+        !(soft_shm_peer_attention(qp->shm) & SOFT_LISTED) ||
+        !soft_key_is_known(&qp->source_key, segment.lmr_context, segment.virtual_address,
+                           segment.segment_length) ||
+        !soft_view_write(qp->shm, key, address, soft_pointer(segment.virtual_address),
+                         segment.segment_length))
+        return false;
+    out->done = out->acked = ++out->next;
+    out->skew++;
+    qp->counters.stored++;
+    soft_qp_note_traffic(qp);
+    return true;
+}
+
 /* Makes the key that the message needs the known one. */
 DAPL_INLINE void soft_short_learn_key(struct dapl_qp *qp, struct soft_message message)
 {
