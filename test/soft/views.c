@@ -141,6 +141,7 @@ static void let_the_target_act(int signal)
     char token = 0;
     if (write(trap.side->line, &token, 1) != 1 || read(trap.side->line, &token, 1) != 1)
         _exit(1);
+    /* NOLINTNEXTLINE(bugprone-signal-handler): a bare system call, though not on the POSIX list */
     mprotect(trap.page, PAGE, PROT_READ);
 }
 

@@ -36,7 +36,7 @@ static _Thread_local struct {
     uint64_t last_noted, idle_since, wasted, patience;
     long switches;
     unsigned progress_turns; /* both as of the last yield */
-    uint32_t finds; /* since the last yield */
+    uint32_t finds;          /* since the last yield */
     /* Finds and yields since another thread last ran, and since one last ran for long. */
     uint16_t alone, prompt;
     uint16_t poor_turns; /* lost slices in a row, with little found between them */
@@ -87,7 +87,8 @@ static DAPL_COLD void yield(uint64_t start, uint64_t reply_time)
     if (away >= SHORT_ABSENCE)
         thread.prompt = 0;
     const unsigned turns = atomic_load_explicit(&progress_turns, memory_order_relaxed);
-    /* Peers wake our progress thread for want of a lease, so it must not stand in the way of one. */
+    /* Peers wake our progress thread for want of a lease, so it must not stand in the way of one.
+     */
     if (usage.ru_nivcsw - thread.switches > turns - thread.progress_turns)
         thread.alone = 0;
     thread.progress_turns = turns;
