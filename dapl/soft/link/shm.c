@@ -7,7 +7,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "dapl/soft/link/view.h"
 #include "dapl/util/cancel.h"
 #include "dapl/util/inject.h"
 #include "dapl/util/random.h"
@@ -163,7 +162,6 @@ static enum soft_input shm_next(struct soft_link *link, struct soft_frame *frame
 static void shm_trim(struct soft_link *link)
 {
     struct soft_shm *shm = shm_of(link);
-    soft_views_drop(shm);
     if (shm->bytes_trimmed == shm->bytes_put ||
         soft_acquire(&shm->theirs->bytes_taken) != shm->bytes_put)
         return;
@@ -181,7 +179,6 @@ static uint32_t shm_close(struct soft_link *link)
 
 static void shm_destroy(struct soft_link *link)
 {
-    soft_views_drop(shm_of(link));
     munmap(shm_of(link)->shared, SOFT_SHARED_SIZE);
     free(shm_of(link));
 }

@@ -14,8 +14,7 @@ struct soft_work {
     DAT_LMR_TRIPLET *segments, first; /* the list, and a copy of its head: empty if there is none */
     uint32_t length;                  /* as posted; then as received */
     uint8_t status, arrival;          /* as in struct dapl_outcome, like the last two */
-    uint16_t solicited; /* it wakes even a waiter who wants only such; wide, so that one store
-                           clears all three */
+    uint16_t solicited; /* it wakes even a waiter for only such; wide, to be cleared with those */
     uint32_t value;
     const struct dapl_ep_view *taker;
 };
@@ -110,6 +109,13 @@ void soft_cq_purge(struct dapl_cq *cq, const struct dapl_ep_view *ep);
 DAPL_INLINE unsigned soft_cq_flags(const struct dapl_cq *cq)
 {
     return atomic_load_explicit(&cq->flags, memory_order_relaxed);
+}
+
+DAPL_INLINE bool soft_cq_has_completion(struct dapl_cq *cq)
+{
+    if (!cq->ready.first && unlikely(soft_cq_flags(cq) & SOFT_CQ_INBOX))
+        soft_cq_empty_inbox(cq);
+    return cq->ready.first;
 }
 
 #endif

@@ -44,7 +44,8 @@ DAPL_INLINE bool send_shortly(struct dapl_qp *qp, struct soft_request *request)
 {
     const DAT_LMR_TRIPLET segment = request->work.first;
     if (!qp->steady || (request->type != SOFT_SEND && request->type != SOFT_WRITE) ||
-        request->flags || request->fenced || request->work.length != segment.segment_length)
+        request->flags || request->fenced || !segment.segment_length ||
+        request->work.length != segment.segment_length)
         return false;
     soft_key_learn(&qp->keys, &qp->source_key, segment.lmr_context, segment.virtual_address,
                    segment.segment_length, DAT_MEM_PRIV_LOCAL_READ_FLAG);

@@ -220,6 +220,8 @@ static void unlist(struct dapl_qp *qp)
     }
     if (qp->state == SOFT_QP_RUNNING && !cost && qp->link->ops->trim)
         qp->link->ops->trim(qp->link);
+    if (qp->shm)
+        soft_views_drop(qp->shm);
     dapl_unlock(qp->lock);
 }
 

@@ -1,6 +1,6 @@
 #include "dapl/soft/qp/qp.h"
 
-#include "dapl/soft/link/cross_memory.h"
+#include "dapl/soft/link/view.h"
 
 bool soft_qp_put(struct dapl_qp *qp, struct soft_frame *frame, const struct soft_pieces *payload)
 {
@@ -49,8 +49,10 @@ void soft_qp_stop(struct dapl_qp *qp)
     qp->small_max = 0;
     if (qp->link)
         soft_link_watch(qp->link, 0);
-    if (qp->shm)
+    if (qp->shm) {
         soft_cross_revoke_all(qp->shm);
+        soft_views_drop(qp->shm);
+    }
 }
 
 DAPL_COLD void soft_qp_tell(struct dapl_qp *qp, enum soft_news news)

@@ -19,7 +19,7 @@ enum { SOFT_BYTES_PER_TURN = 256 << 10, SOFT_FRAME_COST = 1024 }; /* for others 
 struct soft_request {
     struct soft_work work;
     uint8_t type, flags; /* of its frame; the type is 0 if it needs none */
-    uint16_t fenced;     /* wide, so that one store sets the first four */
+    uint16_t fenced;     /* wide, to be set in one store with its neighbours */
     uint32_t key;
     uint64_t address;
     uint64_t operands[2];

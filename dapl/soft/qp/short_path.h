@@ -84,6 +84,7 @@ DAPL_INLINE void soft_short_learn_key(struct dapl_qp *qp, struct soft_message me
     }
 }
 
+/* Takes the acknowledgement that it carries, and counts it as carried out. */
 DAPL_INLINE bool soft_short_count(struct dapl_qp *qp, const struct soft_message *message,
                                   struct soft_work_list *ready)
 {
