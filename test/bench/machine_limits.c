@@ -3,6 +3,7 @@
  *
  *   machine-limits cache-line CPU CPU      us for a store to be seen on the other CPU
  *   machine-limits vm-write CPU CPU        us for an 8-byte process_vm_writev to a spinning process
+ *   machine-limits cold-write CPU CPU      the same after 5 ms of computing
  *   machine-limits memcpy CPU CPU          us to copy 1 MiB, again and again, on the first CPU
  */
 #include <errno.h>
@@ -18,9 +19,9 @@
 
 #include "test/programs/common/program.h"
 
-enum { COPY_BYTES = 1 << 20, ROUNDS_PER_LOOK = 256 };
+enum { COPY_BYTES = 1 << 20, ROUNDS_PER_LOOK = 256, COLD_ROUNDS = 40 };
 
-static const double WARMUP_S = 0.02, RUN_S = 0.1;
+static const double WARMUP_S = 0.02, RUN_S = 0.1, COMPUTE_S = 5e-3;
 
 /* One cache line each way, too far apart to be prefetched together. */
 static struct lines {
@@ -102,11 +103,26 @@ static inline double warm_us_per_round(void (*step)(uint64_t round))
     return us_per_round(step, RUN_S);
 }
 
+static double cold_us(void (*step)(uint64_t round))
+{
+    double sum = 0;
+
+    for (int round = 0; round <= COLD_ROUNDS; round++) {
+        double began = seconds_now();
+
+        for (double end = began + COMPUTE_S; began < end;)
+            began = seconds_now();
+        step(round);
+        sum += round ? seconds_now() - began : 0;
+    }
+    return sum * 1e6 / COLD_ROUNDS;
+}
+
 int main(int argc, char **argv)
 {
     program.name = "machine-limits";
     if (argc != 4)
-        fail("usage: machine-limits cache-line|vm-write|memcpy CPU CPU");
+        fail("usage: machine-limits cache-line|vm-write|cold-write|memcpy CPU CPU");
     unsigned other_cpu = parse_number("a CPU", argv[3], 0, UINT16_MAX);
     pin_to_cpu(other_cpu); /* to fail here, and not in the partner */
     pin_to_cpu(parse_number("a CPU", argv[2], 0, UINT16_MAX));
@@ -121,6 +137,9 @@ int main(int argc, char **argv)
     } else if (strcmp(argv[1], "vm-write") == 0) {
         start_partner(watch_own_memory, other_cpu);
         printf("%.4f\n", warm_us_per_round(write_to_partner));
+    } else if (strcmp(argv[1], "cold-write") == 0) {
+        start_partner(watch_own_memory, other_cpu);
+        printf("%.4f\n", cold_us(write_to_partner));
     } else if (strcmp(argv[1], "memcpy") == 0) {
         copy_from = memset(allocate(1, COPY_BYTES), 1, COPY_BYTES);
         copy_to = allocate(1, COPY_BYTES);
