@@ -142,13 +142,17 @@ static void send_whole_and_time_it(struct dapl_qp *qp, uint32_t length)
 DAPL_NOINLINE void soft_progress_post(struct dapl_qp *qp)
 {
     const struct soft_request *request = soft_request_at(qp, qp->out.next);
+    /* What a poll has left unfinished is for the next poll, not for the progress thread. */
+    const bool was_unfinished = qp->unfinished;
+    qp->unfinished = false;
     if (qp->out.next + 1 != qp->out.posted)
         soft_protocol_transmit(qp);
     else if (peer_polls(qp) && soft_direct_choose(qp, request))
         send_whole_and_time_it(qp, request->work.length);
     else
         send_whole(qp);
-    qp->left_by_post = true;
+    qp->left_by_post |= qp->unfinished || soft_protocol_has_backlog(qp);
+    qp->unfinished |= was_unfinished;
     if (hand_over(qp))
         soft_progress_turn(qp);
 }
