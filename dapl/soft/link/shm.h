@@ -200,6 +200,8 @@ DAPL_INLINE bool soft_is_small(uint32_t lead, enum soft_form form)
            (lead >> SOFT_SIZE_SHIFT) - 1 < SOFT_SHORT_INLINE_MAX;
 }
 
+enum { SOFT_BYTES_FETCHED_EARLY = 256 }; /* of a payload: they travel while its header is checked */
+
 /* Describes the oldest slot. Whatever the peer wrote, the payload lies within the mapping. */
 DAPL_INLINE struct soft_message soft_shm_peek(const struct soft_shm *shm, uint32_t lead,
                                               enum soft_form form)
@@ -217,6 +219,9 @@ DAPL_INLINE struct soft_message soft_shm_peek(const struct soft_shm *shm, uint32
     } else {
         const uint32_t start = soft_payload_start(shm->bytes_taken, message.size);
         message.bytes = shm->in_bytes + start % SOFT_RING_BYTES;
+        for (uint32_t ahead = 0; ahead < DAPL_MIN(message.size, SOFT_BYTES_FETCHED_EARLY);
+             ahead += DAPL_CACHE_LINE)
+            __builtin_prefetch(message.bytes + ahead);
         message.bytes_step = start + soft_whole_lines(message.size) - shm->bytes_taken;
     }
     return message;

@@ -64,26 +64,41 @@ static DAPL_NOINLINE DAPL_HOT void send_at_length(struct dapl_qp *qp, struct sof
         soft_progress_post(qp);
 }
 
-/* The short path with its constants folded, for a request that fits one slot. */
-DAPL_INLINE bool send_small(struct dapl_qp *qp, const struct dapl_request *request, uint32_t length)
+/* Out of line, so that it takes no registers from a request that fits one slot. */
+static DAPL_NOINLINE DAPL_HOT bool send_medium(struct dapl_qp *qp, enum soft_form form,
+                                               DAT_LMR_TRIPLET segment, uint64_t address,
+                                               uint32_t key)
+{
+    DAPL_ASSUME(form == SOFT_SHORT_SEND || form == SOFT_SHORT_WRITE);
+    return qp->steady && segment.segment_length > SOFT_SHORT_INLINE_MAX &&
+           segment.segment_length <= qp->ring_max &&
+           (soft_shm_peer_attention(qp->shm) & SOFT_POLLED) &&
+           soft_short_post(qp, form, segment, address, key);
+}
+
+/* The short path with its constants folded, for a request that has yet to be recorded. */
+DAPL_INLINE bool send_at_once(struct dapl_qp *qp, const struct dapl_request *request,
+                              uint32_t length)
 {
     const DAT_LMR_TRIPLET *segment = request->segments;
     DAPL_ASSUME(qp->small_max <= SOFT_SHORT_INLINE_MAX);
-    return likely(request->segment_count == 1 && request->op <= DAPL_OP_WRITE &&
-                  !(request->flags &
-                    (DAT_COMPLETION_SOLICITED_WAIT_FLAG | DAT_COMPLETION_BARRIER_FENCE_FLAG)) &&
-                  length - 1 < qp->small_max && (soft_shm_peer_attention(qp->shm) & SOFT_POLLED)) &&
-           soft_short_post(
-               qp, request->op == DAPL_OP_SEND ? SOFT_SHORT_SEND : SOFT_SHORT_WRITE,
-               (DAT_LMR_TRIPLET){segment->virtual_address, length, segment->lmr_context},
-               request->remote_address, request->remote_key);
+    if (unlikely(request->segment_count != 1 || request->op > DAPL_OP_WRITE ||
+                 (request->flags &
+                  (DAT_COMPLETION_SOLICITED_WAIT_FLAG | DAT_COMPLETION_BARRIER_FENCE_FLAG))))
+        return false;
+    const enum soft_form form = request->op == DAPL_OP_SEND ? SOFT_SHORT_SEND : SOFT_SHORT_WRITE;
+    const DAT_LMR_TRIPLET source = {segment->virtual_address, length, segment->lmr_context};
+    if (unlikely(length - 1 >= qp->small_max))
+        return send_medium(qp, form, source, request->remote_address, request->remote_key);
+    return likely(soft_shm_peer_attention(qp->shm) & SOFT_POLLED) &&
+           soft_short_post(qp, form, source, request->remote_address, request->remote_key);
 }
 
 int dapl_tp_post_request(struct dapl_qp *qp, struct dapl_dto *dto,
                          const struct dapl_request *request)
 {
     /* The peer may be waiting, so the frame goes first and our own record after. */
-    if (likely(send_small(qp, request, dto->length)))
+    if (likely(send_at_once(qp, request, dto->length)))
         record(qp, dto, request);
     else if (request->op == DAPL_OP_SEND_DATAGRAM)
         soft_datagram_send(qp, record(qp, dto, request), request->ah, request->remote_qpn);

@@ -35,7 +35,10 @@ DAPL_INLINE bool soft_short_post(struct dapl_qp *qp, enum soft_form form, DAT_LM
     const union soft_slot *later =
         &shm->out_slots[(shm->slots_put + SOFT_SLOTS_AHEAD) % SOFT_SLOTS];
     /* Programs set a flag in the last byte just before they post: a wide load of it would stall. */
-    soft_copy_in_order(claim.bytes, soft_pointer(segment.virtual_address), size);
+    if (size <= SOFT_SHORT_INLINE_MAX)
+        soft_copy_in_order(claim.bytes, soft_pointer(segment.virtual_address), size);
+    else
+        memcpy(claim.bytes, soft_pointer(segment.virtual_address), size);
     soft_publish(&claim);
     soft_requester_count_sent(&qp->out, form, 0);
     qp->in.ack_sent = frame.ack;

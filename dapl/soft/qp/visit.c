@@ -89,7 +89,7 @@ static DAPL_NOINLINE DAPL_HOT bool take_any(struct dapl_qp *qp, struct dapl_cq *
     return answer_and_leave(qp, cq);
 }
 
-/* These two fold take_any's constants, for small messages to a QP that has only this CQ. */
+/* These two fold take_any's constants, for a QP that has only this CQ. */
 DAPL_INLINE bool take_reply(struct dapl_qp *qp, struct dapl_cq *cq, uint32_t lead,
                             enum soft_form form)
 {
@@ -100,12 +100,14 @@ DAPL_INLINE bool take_reply(struct dapl_qp *qp, struct dapl_cq *cq, uint32_t lea
      */
     if (unlikely(qp->idle_polls >= DISTANT_POLLS))
         dapl_prefetch_to_write(soft_shm_next_slot(shm));
-    if (unlikely(!soft_short_take(qp, soft_shm_peek(shm, lead, form), &cq->ready)))
+    const struct soft_message message = soft_shm_peek(shm, lead, form);
+    if (unlikely(!soft_short_take(qp, message, &cq->ready)))
         return take_any(qp, cq, lead);
-    note_work(qp, cq, EFFORT_OF_A_MESSAGE);
+    note_work(qp, cq, EFFORT_OF_A_MESSAGE + message.bytes_step / BYTES_PER_EFFORT);
     cq->reply_line = soft_shm_next_slot(shm);
     if (unlikely(qp->in.executed - qp->in.ack_sent > SOFT_UNACKNOWLEDGED_MAX ||
-                 shm->slots_taken - shm->slots_reported >= SOFT_SLOTS / 2))
+                 shm->slots_taken - shm->slots_reported >= SOFT_SLOTS / 2 ||
+                 (message.bytes_step && soft_shm_owes_report(shm))))
         return answer_and_leave(qp, cq);
     return leave(qp, cq);
 }
@@ -143,6 +145,12 @@ TAKER(take_sends, take_stream, SOFT_SHORT_SEND)
 TAKER(take_writes, take_stream, SOFT_SHORT_WRITE)
 
 static DAPL_NOINLINE DAPL_HOT __attribute__((nonnull)) bool
+take_longer_reply(struct dapl_qp *qp, struct dapl_cq *cq, uint32_t lead)
+{
+    return take_reply(qp, cq, lead, soft_form_of(lead));
+}
+
+static DAPL_NOINLINE DAPL_HOT __attribute__((nonnull)) bool
 take_ack(struct dapl_qp *qp, struct dapl_cq *cq, uint32_t ack)
 {
     note_work(qp, cq, DAPL_MIN(qp->out.next - qp->out.acked, SOFT_SLOTS));
@@ -169,7 +177,7 @@ DAPL_NOINLINE DAPL_HOT bool soft_visit(struct dapl_qp *qp, struct dapl_cq *cq)
             return qp->in.prompt_acks ? take_sends(qp, cq, lead) : take_send(qp, cq, lead);
         if (soft_is_small(lead, SOFT_SHORT_WRITE))
             return qp->in.prompt_acks ? take_writes(qp, cq, lead) : take_write(qp, cq, lead);
-        return take_any(qp, cq, lead);
+        return qp->in.prompt_acks ? take_any(qp, cq, lead) : take_longer_reply(qp, cq, lead);
     }
     uint32_t ack;
     if (qp->out.acked != qp->out.next && soft_shm_take_ack(qp->shm, &ack))
