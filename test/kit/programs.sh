@@ -9,8 +9,12 @@ port=$((20000 + $$ % 500 * 20)) # below the ephemeral ports, with room for those
 # Cases
 
 try() { # NAME COMMAND...  A case that leaves no process behind.
-    local name
     check "$@"
+    end_processes
+}
+
+end_processes() {
+    local name
     for name in "${!pids[@]}"; do
         signal KILL "$name"
         wait "${pids[$name]}"
