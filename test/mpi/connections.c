@@ -106,6 +106,7 @@ static void conclude(DAT_EVENT_NUMBER number, const DAT_CONNECTION_EVENT_DATA *d
         if (channel == peer->outgoing)
             channel->remote = read_greeting(data->private_data, data->private_data_size).ring;
         channel->connected = true;
+        job_contact(job.rank)->is_connected_to[channel->peer] = true;
         peer->connected = channel;
     } else if (number != DAT_CONNECTION_EVENT_PEER_REJECTED || job.rank < channel->peer) {
         fail("the connection with rank %u got event %#x", channel->peer, number);
@@ -168,6 +169,9 @@ void connection_request(unsigned peer)
 
 struct channel *connection_to(unsigned peer)
 {
+    /* On iWARP an acceptor must not send before the requester has read the accept. */
+    if (adapter->is_iwarp && !job_contact(peer)->is_connected_to[job.rank])
+        return NULL;
     return peers[peer].connected;
 }
 

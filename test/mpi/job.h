@@ -6,6 +6,7 @@
 #define MPI_JOB_H
 
 #include <netinet/in.h>
+#include <stdatomic.h>
 
 #include "test/programs/common/program.h"
 
@@ -26,6 +27,7 @@ extern struct job job;
 struct contact {
     struct sockaddr_in6 address; /* or a sockaddr_in */
     DAT_CONN_QUAL qualifier;
+    atomic_bool is_connected_to[MAX_RANKS];
 };
 
 /* Runs `rank_main` in job.size processes, and returns once they have all succeeded. */
