@@ -18,6 +18,15 @@ static struct peer {
     struct channel *_Atomic connected;   /* one of those two */
 } peers[MAX_RANKS];
 
+/* Thousands at once swamp an emulated kernel's connection manager, which then gives up on them. */
+enum { CONNECTS_AT_ONCE = 2 };
+
+/* The connection thread's: the peers that it has been asked to connect to, in that order. */
+static struct {
+    struct peer *peers[MAX_RANKS];
+    unsigned asked, begun, unanswered;
+} connects;
+
 static const struct adapter *adapter;
 static DAT_EVD_HANDLE completions, events;
 static DAT_PSP_HANDLE listener;
@@ -69,6 +78,7 @@ static void connect_to(struct peer *peer)
         under_way--;
         return;
     }
+    connects.unanswered++;
     peer->outgoing = new_channel(rank);
     struct greeting mine = {channel_ring(peer->outgoing), job.rank};
     MUST(dat_ep_connect, peer->outgoing->ep, (DAT_IA_ADDRESS_PTR)&contact->address,
@@ -111,6 +121,7 @@ static void conclude(DAT_EVENT_NUMBER number, const DAT_CONNECTION_EVENT_DATA *d
     } else if (number != DAT_CONNECTION_EVENT_PEER_REJECTED || job.rank < channel->peer) {
         fail("the connection with rank %u got event %#x", channel->peer, number);
     }
+    connects.unanswered -= channel == peer->outgoing;
     under_way--;
 }
 
@@ -125,9 +136,11 @@ static void *run_thread(void *unused)
         else if (event.event_number != DAT_SOFTWARE_EVENT)
             conclude(event.event_number, &data->connect_event_data);
         else if (data->software_event_data.pointer)
-            connect_to(data->software_event_data.pointer);
+            connects.peers[connects.asked++] = data->software_event_data.pointer;
         else
             return unused;
+        while (connects.begun < connects.asked && connects.unanswered < CONNECTS_AT_ONCE)
+            connect_to(connects.peers[connects.begun++]);
     }
 }
 
@@ -223,6 +236,8 @@ unsigned connections_close(void)
     for (unsigned closed = 0; closed < count; closed++) {
         job_report("waits for DISCONNECTED", job.rank);
         event = next_event();
+        if (event.event_number == DAT_CONNECTION_REQUEST_EVENT)
+            fail("a request came after every connect had been answered");
         struct channel *channel = channel_of(event.event_data.connect_event_data.ep_handle);
 
         if (event.event_number != DAT_CONNECTION_EVENT_DISCONNECTED || !channel->connected)
