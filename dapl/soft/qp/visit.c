@@ -106,8 +106,7 @@ DAPL_INLINE bool take_reply(struct dapl_qp *qp, struct dapl_cq *cq, uint32_t lea
     note_work(qp, cq, EFFORT_OF_A_MESSAGE + message.bytes_step / BYTES_PER_EFFORT);
     cq->reply_line = soft_shm_next_slot(shm);
     if (unlikely(qp->in.executed - qp->in.ack_sent > SOFT_UNACKNOWLEDGED_MAX ||
-                 shm->slots_taken - shm->slots_reported >= SOFT_SLOTS / 2 ||
-                 (message.bytes_step && soft_shm_owes_report(shm))))
+                 soft_shm_owes_report(shm)))
         return answer_and_leave(qp, cq);
     return leave(qp, cq);
 }

@@ -87,8 +87,7 @@ static DAPL_COLD void yield(uint64_t start, uint64_t reply_time)
     if (away >= SHORT_ABSENCE)
         thread.prompt = 0;
     const unsigned turns = atomic_load_explicit(&progress_turns, memory_order_relaxed);
-    /* Peers wake our progress thread for want of a lease, so it must not stand in the way of one.
-     */
+    /* Peers wake our progress thread for want of a lease, so its turns must not prevent one. */
     if (usage.ru_nivcsw - thread.switches > turns - thread.progress_turns)
         thread.alone = 0;
     thread.progress_turns = turns;
