@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "dapl/soft/link/lines.h"
 #include "dapl/util/cancel.h"
 #include "dapl/util/inject.h"
 #include "dapl/util/random.h"
@@ -106,6 +107,7 @@ static int32_t shm_read(struct soft_link *link, const struct soft_pieces *to, ui
     struct soft_shm *shm = shm_of(link);
     if (to)
         soft_pieces_scatter(to, shm->current.bytes, left);
+    soft_lines_give_back(shm, &shm->current);
     soft_shm_consume(shm, &shm->current);
     if (soft_shm_owes_report(shm))
         soft_shm_report(shm);
@@ -215,6 +217,7 @@ static struct soft_link *map(int fd, int memory_fd, int end)
         shm->peer = peer.pid;
         shm->is_same_user = peer.uid == geteuid();
     }
+    shm->stores_move_lines = soft_stores_move_lines();
     shm->shared = (struct soft_shared *)memory;
     shm->mine = &shm->shared->ends[end];
     shm->theirs = &shm->shared->ends[!end];

@@ -16,7 +16,8 @@ struct soft_message {
     uint32_t ack_step, bytes_step; /* what taking it adds to ack_taken and bytes_taken */
     uint32_t key;                  /* of a short write, like the address */
     uint64_t address;
-    const uint8_t *bytes;
+    union soft_slot *slot;
+    uint8_t *bytes;
 };
 
 struct soft_shm {
@@ -33,6 +34,7 @@ struct soft_shm {
     uint32_t ack_word_seen;
     unsigned to_notify; /* SOFT_WAKE_FOR_*, since the last flush */
     bool hung_up;
+    bool stores_move_lines;      /* see lines.h */
     struct soft_message current; /* whose payload is yet to be read */
     uint64_t wake_ups;           /* that we have sent */
     struct soft_shared *shared;
@@ -98,10 +100,11 @@ DAPL_INLINE uint32_t soft_whole_lines(uint32_t size)
     return (size + DAPL_CACHE_LINE - 1) & -DAPL_CACHE_LINE;
 }
 
+/* One more stays empty, for soft_lines_fetch. */
 DAPL_INLINE bool soft_shm_has_slots(struct soft_shm *shm, uint32_t count)
 {
     if (unlikely(shm->slot_limit - shm->slots_put < count))
-        shm->slot_limit = soft_acquire(&shm->theirs->slots_taken) + SOFT_SLOTS;
+        shm->slot_limit = soft_acquire(&shm->theirs->slots_taken) + SOFT_SLOTS - 1;
     return shm->slot_limit - shm->slots_put >= count;
 }
 
@@ -171,7 +174,7 @@ DAPL_INLINE void soft_publish(const struct soft_claim *claim)
     soft_release(&claim->slot->lead, claim->lead);
 }
 
-DAPL_INLINE const union soft_slot *soft_shm_oldest_slot(const struct soft_shm *shm)
+DAPL_INLINE union soft_slot *soft_shm_oldest_slot(const struct soft_shm *shm)
 {
     return &shm->in_slots[shm->slots_taken % SOFT_SLOTS];
 }
@@ -180,7 +183,8 @@ DAPL_INLINE const union soft_slot *soft_shm_oldest_slot(const struct soft_shm *s
  */
 DAPL_INLINE uint32_t soft_shm_lead(const struct soft_shm *shm)
 {
-    return soft_acquire(&soft_shm_oldest_slot(shm)->lead) ^ soft_lap_of(shm->slots_taken);
+    const uint32_t lap = soft_lap_of(shm->slots_taken);
+    return soft_acquire(&soft_shm_oldest_slot(shm)->lead) ^ lap;
 }
 
 DAPL_INLINE bool soft_has_arrived(uint32_t lead)
@@ -206,9 +210,9 @@ enum { SOFT_BYTES_FETCHED_EARLY = 256 }; /* of a payload: they travel while its 
 DAPL_INLINE struct soft_message soft_shm_peek(const struct soft_shm *shm, uint32_t lead,
                                               enum soft_form form)
 {
-    const union soft_slot *slot = soft_shm_oldest_slot(shm);
+    union soft_slot *slot = soft_shm_oldest_slot(shm);
     struct soft_message message = {
-        .form = form, .ack_step = lead & SOFT_ACK_STEP_MAX, .size = lead >> SOFT_SIZE_SHIFT};
+        .slot = slot, .form = form, .ack_step = lead & SOFT_ACK_STEP_MAX, .size = lead >> SOFT_SIZE_SHIFT};
     if (form == SOFT_SHORT_WRITE) {
         message.key = soft_read_once(&slot->brief.key);
         message.address =

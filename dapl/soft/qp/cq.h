@@ -11,26 +11,34 @@
 struct soft_work {
     struct soft_work *next;
     struct dapl_dto *dto;
-    DAT_LMR_TRIPLET *segments, first; /* the list, and a copy of its head: empty if there is none */
-    uint32_t length;                  /* as posted; then as received */
-    uint8_t status, arrival;          /* as in struct dapl_outcome, like the last two */
+    DAT_LMR_TRIPLET first;     /* of its segments; empty if there is none */
+    DAT_LMR_TRIPLET *segments; /* all of them, if the first is not the whole */
+    uint8_t status, arrival;   /* as in struct dapl_outcome, like the last three */
     uint16_t solicited; /* it wakes even a waiter for only such; wide, to be cleared with those */
-    uint32_t value;
+    uint32_t received, value;
     const struct dapl_ep_view *taker;
 };
+
+DAPL_INLINE bool soft_work_is_contiguous(const struct soft_work *work)
+{
+    return work->first.segment_length == work->dto->length;
+}
+
+DAPL_INLINE const DAT_LMR_TRIPLET *soft_work_segments(const struct soft_work *work)
+{
+    return soft_work_is_contiguous(work) ? &work->first : work->segments;
+}
 
 /* Keeps the segments that are not empty, in `room` if there are several. */
 DAPL_INLINE void soft_work_fill(struct soft_work *work, struct dapl_dto *dto,
                                 const struct dapl_request *request, DAT_LMR_TRIPLET *room)
 {
     work->dto = dto;
-    work->length = dto->length;
     work->status = DAT_DTO_SUCCESS;
     work->arrival = DAPL_ARRIVED_PLAIN;
     work->solicited = false;
     if (request->segment_count <= 1) {
         work->first = request->segment_count ? request->segments[0] : (DAT_LMR_TRIPLET){0};
-        work->segments = &work->first;
         return;
     }
     work->segments = room;

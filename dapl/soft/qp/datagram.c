@@ -57,18 +57,18 @@ static void deliver(struct dapl_qp *qp, struct packet *packet, uint32_t length)
     struct soft_work *work = soft_receive_take(qp);
     if (!work)
         return;
-    const struct soft_span span = {work->segments, 0, ROUTE_HEADER_SIZE + length,
+    const struct soft_span span = {soft_work_segments(work), 0, ROUTE_HEADER_SIZE + length,
                                    DAT_MEM_PRIV_LOCAL_WRITE_FLAG};
     struct soft_pieces pieces;
     work->solicited = packet->header.flags & SOFT_SOLICITED;
     memset(packet, 0, ROUTE_HEADER_SIZE);
-    if (span.total > work->length)
+    if (span.total > work->dto->length)
         work->status = DAT_DTO_ERR_LOCAL_LENGTH;
     else if (!soft_span_map(&qp->keys, &span, span.total, &pieces))
         work->status = DAT_DTO_ERR_LOCAL_PROTECTION;
     else
         soft_pieces_scatter(&pieces, (const uint8_t *)packet, span.total);
-    work->length = span.total;
+    work->received = span.total;
     const bool failed = work->status != DAT_DTO_SUCCESS;
     soft_qp_complete(qp, qp->receive_cq, work);
     if (failed)
@@ -103,9 +103,9 @@ DAPL_NOINLINE void soft_datagram_send(struct dapl_qp *qp, struct soft_request *r
     struct soft_work *work = &request->work;
     if (qp->state != SOFT_QP_RUNNING)
         return;
-    const struct soft_span span = {work->segments, 0, work->length, DAT_MEM_PRIV_LOCAL_READ_FLAG};
+    const struct soft_span span = {soft_work_segments(work), 0, work->dto->length, DAT_MEM_PRIV_LOCAL_READ_FLAG};
     struct soft_pieces payload;
-    if (work->length > SOFT_DATAGRAM_MAX) {
+    if (work->dto->length > SOFT_DATAGRAM_MAX) {
         soft_requester_fail(qp, DAT_DTO_ERR_LOCAL_LENGTH);
         return;
     }
@@ -117,9 +117,9 @@ DAPL_NOINLINE void soft_datagram_send(struct dapl_qp *qp, struct soft_request *r
     struct packet packet;
     packet.header = (struct soft_datagram){
         .magic = SOFT_MAGIC, .version = SOFT_VERSION, .flags = request->flags, .qpn = qpn};
-    soft_pieces_gather(&payload, packet.payload, work->length);
+    soft_pieces_gather(&payload, packet.payload, work->dto->length);
     const union dapl_address to = dapl_address_with_port(&ah->host, (uint16_t)qpn);
-    sendto(qp->link->fd, &packet.header, sizeof(packet.header) + work->length, MSG_DONTWAIT,
+    sendto(qp->link->fd, &packet.header, sizeof(packet.header) + work->dto->length, MSG_DONTWAIT,
            &to.any, dapl_address_size(&to));
     qp->out.acked = qp->out.next = ++qp->out.done;
     soft_cq_deliver(qp->request_cq, work);

@@ -8,7 +8,7 @@ enum { TRANSFERS_PER_TRIAL = 512, FIRST_TRIALS = 6 };
 bool soft_direct_choose(struct dapl_qp *qp, const struct soft_request *request)
 {
     struct soft_speeds *speeds = &qp->speeds;
-    if (request->work.length <= qp->ring_max || request->type == SOFT_READ ||
+    if (request->work.dto->length <= qp->ring_max || request->type == SOFT_READ ||
         !qp->shm->has_cross_memory || qp->device->ia->settings.soft_ring_max != DAPL_AUTOMATIC)
         return false;
     /* The first of each way finds cold caches, so trials come in twos and threes. */
@@ -52,11 +52,11 @@ enum soft_direct soft_direct_move(struct dapl_qp *qp, const struct soft_request 
     }
 
     *copy = (struct soft_cross_copy){
-        .remote = request->address, .length = work->length, .key = request->key, .to_peer = !reads};
+        .remote = request->address, .length = work->dto->length, .key = request->key, .to_peer = !reads};
     const uint32_t right = sends   ? DAT_MEM_PRIV_LOCAL_WRITE_FLAG
                            : reads ? DAT_MEM_PRIV_REMOTE_READ_FLAG
                                    : DAT_MEM_PRIV_REMOTE_WRITE_FLAG;
-    const struct soft_span span = {work->segments, qp->out.offset, work->length,
+    const struct soft_span span = {soft_work_segments(work), qp->out.offset, work->dto->length,
                                    reads ? DAT_MEM_PRIV_LOCAL_WRITE_FLAG
                                          : DAT_MEM_PRIV_LOCAL_READ_FLAG};
     struct soft_pieces pieces;
@@ -69,7 +69,7 @@ enum soft_direct soft_direct_move(struct dapl_qp *qp, const struct soft_request 
     copy->length = DAPL_MIN(pieces.iov[0].iov_len, SOFT_FRAME_MAX);
     if (!soft_cross_copy(shm, copy, span.offset + copy->length == span.total))
         return SOFT_DIRECT_REFUSED;
-    if (request->type == SOFT_WRITE && work->length <= SOFT_CHUNK_MAX)
+    if (request->type == SOFT_WRITE && work->dto->length <= SOFT_CHUNK_MAX)
         soft_view_consider(shm, copy);
     /* It sees nothing of this, and has to be listed before it can tell us that it polls. */
     if (!(soft_shm_peer_attention(shm) & SOFT_LISTED))

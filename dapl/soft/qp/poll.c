@@ -63,7 +63,7 @@ static DAPL_NOINLINE enum dapl_yield complete_at_length(struct dapl_cq *cq, DAT_
         const struct soft_work *work = soft_work_shift(&cq->ready);
         const struct dapl_outcome outcome = {
             .status = work->status,
-            .length = work->length,
+            .length = work->received,
             .arrival = work->arrival,
             .value = work->arrival ? work->value : 0,
             .taker = work->dto->flags & DAPL_DTO_SHARED ? work->taker : NULL};
@@ -84,7 +84,7 @@ enum dapl_yield dapl_tp_cq_poll(struct dapl_cq *cq, DAT_EVENT *event)
         dapl_prefetch_to_write(cq->reply_line);
         cq->reply_line = NULL;
     }
-    dapl_dto_succeed(work->dto, work->length, event);
+    dapl_dto_succeed(work->dto, work->received, event);
     return DAPL_YIELD_EVENT;
 }
 

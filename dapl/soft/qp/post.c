@@ -29,6 +29,8 @@ DAPL_INLINE struct soft_request *record(struct dapl_qp *qp, struct dapl_dto *dto
     slot->flags = frames[request->op].flags |
                   (request->flags & DAT_COMPLETION_SOLICITED_WAIT_FLAG ? SOFT_SOLICITED : 0);
     slot->fenced = request->flags & DAT_COMPLETION_BARRIER_FENCE_FLAG;
+    if (request->op == DAPL_OP_SEND)
+        return slot;
     slot->address = request->remote_address;
     slot->key = request->remote_key;
     if (request->op > DAPL_OP_RECEIVE) {
@@ -39,18 +41,18 @@ DAPL_INLINE struct soft_request *record(struct dapl_qp *qp, struct dapl_dto *dto
     return slot;
 }
 
-/* The short path, for a request that has been recorded. */
+/* The short path, for any request that it can take. */
 DAPL_INLINE bool send_shortly(struct dapl_qp *qp, struct soft_request *request)
 {
     const DAT_LMR_TRIPLET segment = request->work.first;
     if (!qp->steady || (request->type != SOFT_SEND && request->type != SOFT_WRITE) ||
         request->flags || request->fenced || !segment.segment_length ||
-        request->work.length != segment.segment_length)
+        !soft_work_is_contiguous(&request->work))
         return false;
     soft_key_learn(&qp->keys, &qp->source_key, segment.lmr_context, segment.virtual_address,
                    segment.segment_length, DAT_MEM_PRIV_LOCAL_READ_FLAG);
     if (!soft_direct_is_better(qp, request->type, segment.segment_length))
-        return soft_short_post(qp, request->type, segment, request->address, request->key);
+        return soft_short_post(qp, request->type, segment, request);
     if (request->type != SOFT_WRITE ||
         !soft_short_store(qp, segment, request->address, request->key))
         return false;
@@ -64,46 +66,30 @@ static DAPL_NOINLINE DAPL_HOT void send_at_length(struct dapl_qp *qp, struct sof
         soft_progress_post(qp);
 }
 
-/* Out of line, so that it takes no registers from a request that fits one slot. */
-static DAPL_NOINLINE DAPL_HOT bool send_medium(struct dapl_qp *qp, enum soft_form form,
-                                               DAT_LMR_TRIPLET segment, uint64_t address,
-                                               uint32_t key)
+/* The same with its constants folded, for a request that fits one slot and a peer that polls. */
+DAPL_INLINE bool send_small(struct dapl_qp *qp, const struct dapl_request *request,
+                            const struct soft_request *recorded)
 {
-    DAPL_ASSUME(form == SOFT_SHORT_SEND || form == SOFT_SHORT_WRITE);
-    return qp->steady && segment.segment_length > SOFT_SHORT_INLINE_MAX &&
-           segment.segment_length <= qp->ring_max &&
-           (soft_shm_peer_attention(qp->shm) & SOFT_POLLED) &&
-           soft_short_post(qp, form, segment, address, key);
-}
-
-/* The short path with its constants folded, for a request that has yet to be recorded. */
-DAPL_INLINE bool send_at_once(struct dapl_qp *qp, const struct dapl_request *request,
-                              uint32_t length)
-{
-    const DAT_LMR_TRIPLET *segment = request->segments;
-    DAPL_ASSUME(qp->small_max <= SOFT_SHORT_INLINE_MAX);
     if (unlikely(request->segment_count != 1 || request->op > DAPL_OP_WRITE ||
                  (request->flags &
                   (DAT_COMPLETION_SOLICITED_WAIT_FLAG | DAT_COMPLETION_BARRIER_FENCE_FLAG))))
         return false;
-    const enum soft_form form = request->op == DAPL_OP_SEND ? SOFT_SHORT_SEND : SOFT_SHORT_WRITE;
-    const DAT_LMR_TRIPLET source = {segment->virtual_address, length, segment->lmr_context};
-    if (unlikely(length - 1 >= qp->small_max))
-        return send_medium(qp, form, source, request->remote_address, request->remote_key);
-    return likely(soft_shm_peer_attention(qp->shm) & SOFT_POLLED) &&
-           soft_short_post(qp, form, source, request->remote_address, request->remote_key);
+    const DAT_LMR_TRIPLET segment = request->segments[0];
+    DAPL_ASSUME(qp->small_max <= SOFT_SHORT_INLINE_MAX);
+    return likely(segment.segment_length - 1 < qp->small_max) &&
+           likely(soft_shm_peer_attention(qp->shm) & SOFT_POLLED) &&
+           soft_short_post(qp, request->op == DAPL_OP_SEND ? SOFT_SHORT_SEND : SOFT_SHORT_WRITE,
+                           segment, recorded);
 }
 
 int dapl_tp_post_request(struct dapl_qp *qp, struct dapl_dto *dto,
                          const struct dapl_request *request)
 {
-    /* The peer may be waiting, so the frame goes first and our own record after. */
-    if (likely(send_at_once(qp, request, dto->length)))
-        record(qp, dto, request);
-    else if (request->op == DAPL_OP_SEND_DATAGRAM)
-        soft_datagram_send(qp, record(qp, dto, request), request->ah, request->remote_qpn);
-    else
-        send_at_length(qp, record(qp, dto, request));
+    struct soft_request *recorded = record(qp, dto, request);
+    if (request->op == DAPL_OP_SEND_DATAGRAM)
+        soft_datagram_send(qp, recorded, request->ah, request->remote_qpn);
+    else if (unlikely(!send_small(qp, request, recorded)))
+        send_at_length(qp, recorded);
     return 0;
 }
 

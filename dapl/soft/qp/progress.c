@@ -148,7 +148,7 @@ DAPL_NOINLINE void soft_progress_post(struct dapl_qp *qp)
     if (qp->out.next + 1 != qp->out.posted)
         soft_protocol_transmit(qp);
     else if (peer_polls(qp) && soft_direct_choose(qp, request))
-        send_whole_and_time_it(qp, request->work.length);
+        send_whole_and_time_it(qp, request->work.dto->length);
     else
         send_whole(qp);
     qp->left_by_post |= qp->unfinished || soft_protocol_has_backlog(qp);

@@ -24,7 +24,7 @@ struct soft_span *soft_requester_response_sink(struct dapl_qp *qp)
     if (out->done == out->acked)
         return NULL;
     const struct soft_work *work = &soft_request_at(qp, out->done)->work;
-    out->response = (struct soft_span){work->segments, out->response.offset, work->length,
+    out->response = (struct soft_span){soft_work_segments(work), out->response.offset, work->dto->length,
                                        DAT_MEM_PRIV_LOCAL_WRITE_FLAG};
     return &out->response;
 }
@@ -93,7 +93,7 @@ static uint32_t put_frame(struct dapl_qp *qp, const struct soft_request *request
     struct soft_frame frame = {.type = out->framed ? SOFT_MORE : request->type,
                                .flags = request->flags | flags | (out->restart ? SOFT_RESTART : 0),
                                .size = DAPL_MIN(span->total - span->offset, SOFT_FRAME_MAX),
-                               .total = request->work.length,
+                               .total = request->work.dto->length,
                                .address = request->address,
                                .key = request->key,
                                .value = request->flags & SOFT_IMMEDIATE ? request->work.value : 0};
@@ -113,14 +113,14 @@ static uint32_t put_frame(struct dapl_qp *qp, const struct soft_request *request
 static uint32_t send_in_frames(struct dapl_qp *qp, const struct soft_request *request)
 {
     const struct soft_work *work = &request->work;
-    struct soft_span span = {work->segments, qp->out.framed ? qp->out.offset : 0, work->length,
+    struct soft_span span = {soft_work_segments(work), qp->out.framed ? qp->out.offset : 0, work->dto->length,
                              DAT_MEM_PRIV_LOCAL_READ_FLAG};
     if (!soft_wants_response(request->type))
         return put_frame(qp, request, &span, 0);
 
     if (qp->out.reads == SOFT_READS_MAX)
         return 0;
-    if (request->type != SOFT_READ && work->length != sizeof(uint64_t))
+    if (request->type != SOFT_READ && work->dto->length != sizeof(uint64_t))
         return complete_alone(qp, DAT_DTO_ERR_LOCAL_LENGTH);
     struct soft_pieces sink;
     span.rights = DAT_MEM_PRIV_LOCAL_WRITE_FLAG;
@@ -160,7 +160,7 @@ static void end_direct(struct dapl_qp *qp, const struct soft_request *request,
 static uint32_t send_directly(struct dapl_qp *qp, const struct soft_request *request)
 {
     struct soft_requester *out = &qp->out;
-    const bool is_long = request->work.length > SOFT_CHUNK_MAX;
+    const bool is_long = request->work.dto->length > SOFT_CHUNK_MAX;
     uint32_t ack;
     if (out->done != out->next && soft_shm_take_ack(qp->shm, &ack))
         soft_requester_take_ack(qp, ack, NULL);
@@ -174,7 +174,7 @@ static uint32_t send_directly(struct dapl_qp *qp, const struct soft_request *req
     if (result != SOFT_DIRECT_MOVED)
         return send_in_frames(qp, request);
     out->offset += copy.length;
-    if (out->offset == request->work.length)
+    if (out->offset == request->work.dto->length)
         end_direct(qp, request, &copy);
     return SOFT_FRAME_COST + copy.length;
 }
@@ -185,7 +185,7 @@ uint32_t soft_requester_step(struct dapl_qp *qp)
     if (out->next == out->posted || out->paused)
         return 0;
     const struct soft_request *request = soft_request_at(qp, out->next);
-    const uint32_t length = request->work.length;
+    const uint32_t length = request->work.dto->length;
     if (!request->type)
         return complete_alone(qp, DAT_DTO_SUCCESS);
     if (out->framed)

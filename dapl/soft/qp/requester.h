@@ -26,6 +26,14 @@ DAPL_INLINE void soft_requester_complete_acknowledged(struct dapl_qp *qp,
 {
     struct soft_requester *out = &qp->out;
     uint32_t done = out->done;
+    if (ready && likely(!out->reads)) {
+        struct soft_request *const requests = out->requests;
+        struct soft_work **end = ready->end;
+        for (const uint32_t acked = out->done = out->acked, mask = out->mask; done != acked; done++)
+            end = &(*end = &requests[done & mask].work)->next;
+        *(ready->end = end) = NULL;
+        return;
+    }
     for (const uint32_t acked = out->acked; done != acked; done++) {
         struct soft_request *request = soft_request_at(qp, done);
         if (unlikely(soft_wants_response(request->type)))

@@ -85,7 +85,7 @@ void soft_responder_end(struct dapl_qp *qp)
 {
     struct soft_responder *in = &qp->in;
     if (in->receive) {
-        in->receive->length = in->head.total;
+        in->receive->received = in->head.total;
         in->receive->solicited = in->head.flags & SOFT_SOLICITED;
         if (in->head.type == SOFT_WRITE) {
             in->receive->arrival = DAPL_ARRIVED_IMMEDIATE;
@@ -118,7 +118,7 @@ static void begin_send(struct dapl_qp *qp, const struct soft_frame *frame)
     const DAT_LMR_TRIPLET *first = &in->receive->first;
     struct soft_pieces pieces;
     in->request =
-        (struct soft_span){in->receive->segments, 0, frame->total, DAT_MEM_PRIV_LOCAL_WRITE_FLAG};
+        (struct soft_span){soft_work_segments(in->receive), 0, frame->total, DAT_MEM_PRIV_LOCAL_WRITE_FLAG};
     if (!soft_span_map(&qp->keys, &in->request, frame->total, &pieces))
         fail_receive(qp, DAT_DTO_ERR_LOCAL_PROTECTION);
     else if ((frame->flags & SOFT_INVALIDATE) && !soft_key_find_window(&qp->keys, frame->key))
@@ -134,7 +134,7 @@ static void begin_request(struct dapl_qp *qp, const struct soft_frame *frame)
     in->head = *frame;
     in->target = (DAT_LMR_TRIPLET){frame->address, frame->total, frame->key};
     in->request = (struct soft_span){0};
-    if (frame->type == SOFT_SEND && frame->total > in->receive->length) {
+    if (frame->type == SOFT_SEND && frame->total > in->receive->dto->length) {
         fail_receive(qp, DAT_DTO_ERR_LOCAL_LENGTH);
     } else if (frame->flags & SOFT_PLACED) {
         if (!qp->shm || !qp->shm->peer_thread || !in->receive || (frame->flags & SOFT_INVALIDATE))

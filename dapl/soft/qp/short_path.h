@@ -6,16 +6,14 @@
 #ifndef DAPL_SOFT_SHORT_PATH_H
 #define DAPL_SOFT_SHORT_PATH_H
 
+#include "dapl/soft/link/lines.h"
 #include "dapl/soft/qp/direct.h"
 #include "dapl/soft/qp/requester.h"
 #include "dapl/soft/qp/responder.h"
 
-/* Fetched after a post, so that the next ones do not wait for their cache lines. */
-enum { SOFT_SLOTS_AHEAD = 6, SOFT_BYTES_AHEAD = 1024 };
-
 /* The QP is steady, and the ring the better way. The key has to be the known one. */
 DAPL_INLINE bool soft_short_post(struct dapl_qp *qp, enum soft_form form, DAT_LMR_TRIPLET segment,
-                                 uint64_t address, uint32_t key)
+                                 const struct soft_request *request)
 {
     struct soft_shm *shm = qp->shm;
     const uint32_t size = segment.segment_length;
@@ -23,8 +21,8 @@ DAPL_INLINE bool soft_short_post(struct dapl_qp *qp, enum soft_form form, DAT_LM
                                      .size = size,
                                      .ack = qp->in.executed,
                                      .total = size,
-                                     .address = address,
-                                     .key = key};
+                                     .address = request->address,
+                                     .key = request->key};
     struct soft_claim claim;
     if (unlikely(!soft_shm_fits_short_form(shm, &frame) ||
                  !soft_key_is_known(&qp->source_key, segment.lmr_context, segment.virtual_address,
@@ -32,8 +30,6 @@ DAPL_INLINE bool soft_short_post(struct dapl_qp *qp, enum soft_form form, DAT_LM
                  !soft_shm_claim(shm, form, &frame, &claim)))
         return false;
     claim.lead |= qp->out.next - qp->out.acked >= SOFT_STREAM_DEPTH ? SOFT_IN_STREAM : 0;
-    const union soft_slot *later =
-        &shm->out_slots[(shm->slots_put + SOFT_SLOTS_AHEAD) % SOFT_SLOTS];
     /* Programs set a flag in the last byte just before they post: a wide load of it would stall. */
     if (size <= SOFT_SHORT_INLINE_MAX)
         soft_copy_in_order(claim.bytes, soft_pointer(segment.virtual_address), size);
@@ -43,12 +39,8 @@ DAPL_INLINE bool soft_short_post(struct dapl_qp *qp, enum soft_form form, DAT_LM
     soft_requester_count_sent(&qp->out, form, 0);
     qp->in.ack_sent = frame.ack;
     qp->counters.short_path++;
-    soft_qp_note_traffic(qp);
-    dapl_prefetch_to_write(later);
-    for (uint32_t ahead = 0;
-         size > SOFT_SHORT_INLINE_MAX && ahead < DAPL_MIN(size, SOFT_BYTES_AHEAD);
-         ahead += DAPL_CACHE_LINE)
-        dapl_prefetch_to_write(shm->out_bytes + (shm->bytes_put + ahead) % SOFT_RING_BYTES);
+    qp->idle_polls = 0;
+    soft_lines_fetch(shm, size);
     soft_shm_notify(shm, SOFT_WAKE_FOR_WORK);
     return true;
 }
@@ -115,6 +107,7 @@ DAPL_INLINE bool soft_short_take(struct dapl_qp *qp, struct soft_message message
                 !soft_short_count(qp, &message, ready)))
             return false;
         soft_copy_in_order(soft_pointer(message.address), message.bytes, message.size);
+        soft_lines_give_back(qp->shm, &message);
         return true;
     }
 
@@ -127,11 +120,12 @@ DAPL_INLINE bool soft_short_take(struct dapl_qp *qp, struct soft_message message
                                     message.size) ||
                  !soft_short_count(qp, &message, ready)))
         return false;
-    receive->length = message.size;
+    receive->received = message.size;
     in->taken++;
     if (ready)
         soft_work_append(ready, receive);
     soft_copy_in_order(soft_pointer(segment->virtual_address), message.bytes, message.size);
+    soft_lines_give_back(qp->shm, &message);
     if (!ready)
         soft_qp_complete(qp, qp->receive_cq, receive);
     return true;
