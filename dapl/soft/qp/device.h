@@ -8,6 +8,11 @@ enum { SOFT_QP_GROUPS = 64 }; /* the bits of soft_region.users */
 
 enum soft_lease_setting { SOFT_LEASE_AUTO, SOFT_LEASE_NEVER, SOFT_LEASE_ALWAYS };
 
+struct soft_lease_timer {
+    struct dapl_watch watch;
+    struct dapl_device *device;
+};
+
 struct dapl_device {
     struct dapl_ia *ia;
 
@@ -27,9 +32,10 @@ struct dapl_device {
     struct dapl_timer idle_timer;
 
     /* lease.h */
-    struct dapl_watch lease_timer;
-    struct dapl_lock lease_lock; /* a leaf */
-    struct dapl_list leases;     /* CQs, under that lock; the first ends soonest */
+    struct soft_lease_timer lease_timers[2];
+    struct dapl_lock lease_lock; /* a leaf, which guards the next two */
+    struct dapl_list leases;     /* CQs; the first ends soonest */
+    bool timer_in_use;           /* which of them */
 };
 
 /* A zone is little but its address, which regions and QPs compare. */

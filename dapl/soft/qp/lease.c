@@ -9,11 +9,23 @@ static struct soft_lease *soonest(const struct dapl_device *device)
                : dapl_container_of(device->leases.next, struct soft_lease, link);
 }
 
-static void set_timer(const struct dapl_device *device)
+static void set_timer(const struct soft_lease_timer *timer, uint64_t time)
+{
+    const struct itimerspec when = {.it_value = dapl_timespec(time)};
+    timerfd_settime(timer->watch.fd, TFD_TIMER_ABSTIME, &when, NULL);
+}
+
+/*
+ * Linux programs the processor's timer twice to move one of ours, but once to set a later one and
+ * stop the first. In a virtual machine each time costs microseconds.
+ */
+static void time_soonest(struct dapl_device *device)
 {
     const struct soft_lease *lease = soonest(device);
-    const struct itimerspec when = {.it_value = dapl_timespec(lease ? lease->end : 0)};
-    timerfd_settime(device->lease_timer.fd, TFD_TIMER_ABSTIME, &when, NULL);
+    if (lease)
+        set_timer(&device->lease_timers[!device->timer_in_use], lease->end);
+    set_timer(&device->lease_timers[device->timer_in_use], 0);
+    device->timer_in_use = !device->timer_in_use;
 }
 
 static void set_end(struct dapl_device *device, struct soft_lease *lease, uint64_t end)
@@ -24,12 +36,12 @@ static void set_end(struct dapl_device *device, struct soft_lease *lease, uint64
     if (end)
         dapl_list_append(&device->leases, &lease->link);
     if (was_soonest || device->leases.next == &lease->link)
-        set_timer(device);
+        time_soonest(device);
 }
 
 void soft_lease_keep(struct dapl_device *device, struct soft_lease *lease, uint64_t now)
 {
-    if (lease->end > now + SOFT_LEASE_TIME / 2 || now < lease->refused_until)
+    if (lease->end > now + SOFT_LEASE_TIME / 4 || now < lease->refused_until)
         return;
     dapl_lock(&device->lease_lock);
     lease->was_renewed = lease->end != 0;

@@ -198,7 +198,7 @@ static unsigned take_over(struct dapl_device *device, const struct dapl_cq *cq, 
 static void leases_expired(struct dapl_watch *watch, uint32_t events)
 {
     (void)events;
-    struct dapl_device *device = dapl_container_of(watch, struct dapl_device, lease_timer);
+    struct dapl_device *device = dapl_container_of(watch, struct soft_lease_timer, watch)->device;
     for (struct soft_lease *lease; (lease = soft_lease_take_expired(device));)
         if (take_over(device, dapl_container_of(lease, struct dapl_cq, lease), true))
             soft_lease_refuse(device, lease, REFUSAL_AFTER_EXPIRY);
@@ -344,21 +344,29 @@ static void close_descriptor(struct dapl_device *device, struct dapl_watch *watc
     close(watch->fd);
 }
 
+static bool open_lease_timer(struct dapl_device *device, struct soft_lease_timer *timer)
+{
+    timer->device = device;
+    timer->watch.ready = leases_expired;
+    return watch_descriptor(device, &timer->watch,
+                            DAPL_TRY(-1, timerfd_create, CLOCK_MONOTONIC, TFD_CLOEXEC));
+}
+
 bool soft_progress_open(struct dapl_device *device)
 {
     dapl_list_init(&device->listed);
     dapl_list_init(&device->leases);
     device->idle_timer.expired = unlist_idle;
     device->sockets.ready = sockets_ready;
-    device->lease_timer.ready = leases_expired;
     return watch_descriptor(device, &device->sockets, DAPL_TRY(-1, epoll_create1, EPOLL_CLOEXEC)) &&
-           watch_descriptor(device, &device->lease_timer,
-                            DAPL_TRY(-1, timerfd_create, CLOCK_MONOTONIC, TFD_CLOEXEC));
+           open_lease_timer(device, &device->lease_timers[0]) &&
+           open_lease_timer(device, &device->lease_timers[1]);
 }
 
 void soft_progress_close(struct dapl_device *device)
 {
     dapl_timer_stop(&device->ia->loop, &device->idle_timer);
     close_descriptor(device, &device->sockets);
-    close_descriptor(device, &device->lease_timer);
+    close_descriptor(device, &device->lease_timers[0].watch);
+    close_descriptor(device, &device->lease_timers[1].watch);
 }
