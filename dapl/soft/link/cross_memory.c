@@ -17,7 +17,7 @@
 
 #include "dapl/util/cancel.h"
 
-enum { OFFERED_MIN = 64 << 10, PAGE = 4096, OFFER_STATES = 4, SPINS_BEFORE_SPOILING = 2000 };
+enum { PAGE = 4096, OFFER_STATES = 4, SPINS_BEFORE_SPOILING = 2000 };
 enum { SHARES = 64, LEAN_MAX = 12 };
 
 #define HELPER_PATIENCE (200 * DAPL_USEC)
@@ -254,7 +254,7 @@ bool soft_cross_copy(struct soft_shm *shm, const struct soft_cross_copy *copy, b
 {
     const uint32_t body = copy->length - in_order;
     /* Offers to a peer that is stopped must not fill the ring. */
-    if (copy->length >= OFFERED_MIN && soft_shm_has_slots(shm, SOFT_SLOTS / 4)) {
+    if (copy->length >= SOFT_OFFERED_MIN && soft_shm_has_slots(shm, SOFT_SLOTS / 4)) {
         const uint32_t half = (body / SHARES * (SHARES / 2 + shm->lean) + PAGE / 2) & -PAGE;
         const uint64_t serial = open_offer(shm, copy, half, body - half);
         const bool copied = copy_part(shm, copy, 0, half, false);

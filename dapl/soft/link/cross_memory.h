@@ -19,6 +19,8 @@ struct soft_cross_copy {
     uint64_t expected;
 };
 
+enum { SOFT_OFFERED_MIN = 64 << 10 }; /* the shortest copy that is worth sharing */
+
 /* Whether this process can copy to and from the one that sent the greeting. */
 bool soft_cross_probe(struct soft_shm *shm, const struct soft_greeting *greeting);
 void soft_cross_start(struct soft_shm *shm, bool both_can);

@@ -84,8 +84,8 @@ static bool shm_put(struct soft_link *link, struct soft_frame *frame,
     const enum soft_form form = soft_shm_fits_short_form(shm, frame) ? frame->type : SOFT_FULL_FORM;
     struct soft_claim claim;
     const bool has_room = soft_shm_claim(shm, form, frame, &claim);
-    shm->to_notify |=
-        has_room && (frame->flags & SOFT_PLACED) ? SOFT_WAKE_FOR_NEWS : SOFT_WAKE_FOR_WORK;
+    shm->to_notify |= has_room && (frame->flags & SOFT_PLACED) && !frame->size ? SOFT_WAKE_FOR_NEWS
+                                                                               : SOFT_WAKE_FOR_WORK;
     if (!has_room)
         return false;
     soft_pieces_gather(payload, claim.bytes, frame->size);

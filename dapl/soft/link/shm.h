@@ -211,8 +211,10 @@ DAPL_INLINE struct soft_message soft_shm_peek(const struct soft_shm *shm, uint32
                                               enum soft_form form)
 {
     union soft_slot *slot = soft_shm_oldest_slot(shm);
-    struct soft_message message = {
-        .slot = slot, .form = form, .ack_step = lead & SOFT_ACK_STEP_MAX, .size = lead >> SOFT_SIZE_SHIFT};
+    struct soft_message message = {.slot = slot,
+                                   .form = form,
+                                   .ack_step = lead & SOFT_ACK_STEP_MAX,
+                                   .size = lead >> SOFT_SIZE_SHIFT};
     if (form == SOFT_SHORT_WRITE) {
         message.key = soft_read_once(&slot->brief.key);
         message.address =

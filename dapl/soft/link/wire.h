@@ -10,7 +10,7 @@
 
 enum {
     SOFT_MAGIC = 0x74666f53,
-    SOFT_VERSION = 2,
+    SOFT_VERSION = 3,
     SOFT_FRAME_MAX = 1 << 20, /* bytes of payload */
     SOFT_READS_MAX = 16,      /* unanswered reads and atomics, each way */
     SOFT_DATAGRAM_MAX = 4096,
@@ -77,7 +77,7 @@ enum soft_frame_flags {
     SOFT_INVALIDATE = 0x4, /* a send that kills `key` */
     SOFT_RESTART = 0x8,    /* the first request after a RESUME */
     SOFT_BROKEN = 0x10,    /* a goodbye after a fault */
-    SOFT_PLACED = 0x20,    /* the initiator has put the payload in place: only take the receive */
+    SOFT_PLACED = 0x20,    /* the initiator has copied all of the payload but what comes here */
     SOFT_STREAMED = 0x40,  /* TCP only: more are likely to follow, so one ACK may do for several */
 };
 

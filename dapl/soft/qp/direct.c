@@ -5,12 +5,14 @@
 
 enum { TRANSFERS_PER_TRIAL = 512, FIRST_TRIALS = 6 };
 
-bool soft_direct_choose(struct dapl_qp *qp, const struct soft_request *request)
+void soft_direct_choose(struct dapl_qp *qp, const struct soft_request *request)
 {
     struct soft_speeds *speeds = &qp->speeds;
-    if (request->work.dto->length <= qp->ring_max || request->type == SOFT_READ ||
-        !qp->shm->has_cross_memory || qp->device->ia->settings.soft_ring_max != DAPL_AUTOMATIC)
-        return false;
+    if (speeds->start || qp->out.offset || request->type == SOFT_READ || !qp->shm ||
+        !qp->shm->has_cross_memory || !(soft_shm_peer_attention(qp->shm) & SOFT_POLLED) ||
+        qp->device->ia->settings.soft_ring_max != DAPL_AUTOMATIC)
+        return;
+    speeds->start = dapl_now();
     /* The first of each way finds cold caches, so trials come in twos and threes. */
     const uint32_t number = speeds->transfers++;
     const bool ring_is_quicker = speeds->ns_per_mib[true] < speeds->ns_per_mib[false];
@@ -18,12 +20,15 @@ bool soft_direct_choose(struct dapl_qp *qp, const struct soft_request *request)
         speeds->uses_ring = number < FIRST_TRIALS / 2;
     else if (number % TRANSFERS_PER_TRIAL != 1)
         speeds->uses_ring = ring_is_quicker != (number % TRANSFERS_PER_TRIAL == 0);
-    return true;
 }
 
 /* Being interrupted only ever makes it longer, so a longer time is slow to be believed. */
-void soft_direct_note_time(struct dapl_qp *qp, bool used_ring, uint32_t length, uint64_t time)
+void soft_direct_note_time(struct dapl_qp *qp, bool used_ring, uint32_t length)
 {
+    if (!qp->speeds.start)
+        return;
+    const uint64_t time = dapl_now() - qp->speeds.start;
+    qp->speeds.start = 0;
     uint32_t *known = &qp->speeds.ns_per_mib[used_ring];
     const uint64_t most = *known ? *known + *known / 8 : UINT32_MAX / 2;
     *known = (uint32_t)DAPL_MIN((time << 20) / length, DAPL_MIN(most, UINT32_MAX / 2));
@@ -51,8 +56,10 @@ enum soft_direct soft_direct_move(struct dapl_qp *qp, const struct soft_request 
             return SOFT_DIRECT_REFUSED;
     }
 
-    *copy = (struct soft_cross_copy){
-        .remote = request->address, .length = work->dto->length, .key = request->key, .to_peer = !reads};
+    *copy = (struct soft_cross_copy){.remote = request->address,
+                                     .length = work->dto->length,
+                                     .key = request->key,
+                                     .to_peer = !reads};
     const uint32_t right = sends   ? DAT_MEM_PRIV_LOCAL_WRITE_FLAG
                            : reads ? DAT_MEM_PRIV_REMOTE_READ_FLAG
                                    : DAT_MEM_PRIV_REMOTE_WRITE_FLAG;
@@ -67,14 +74,19 @@ enum soft_direct soft_direct_move(struct dapl_qp *qp, const struct soft_request 
     copy->local = pieces.iov[0].iov_base;
     copy->remote += span.offset;
     copy->length = DAPL_MIN(pieces.iov[0].iov_len, SOFT_FRAME_MAX);
-    if (!soft_cross_copy(shm, copy, span.offset + copy->length == span.total))
+    const bool is_last = span.offset + copy->length == span.total;
+    /* After a shared copy the last byte takes a system call of its own, and a poller is quicker. */
+    const bool leaves_last_byte = is_last && !reads && copy->length > SOFT_OFFERED_MIN &&
+                                  (soft_shm_peer_attention(shm) & SOFT_POLLED);
+    copy->length -= leaves_last_byte;
+    if (!soft_cross_copy(shm, copy, is_last && !leaves_last_byte))
         return SOFT_DIRECT_REFUSED;
     if (request->type == SOFT_WRITE && work->dto->length <= SOFT_CHUNK_MAX)
         soft_view_consider(shm, copy);
     /* It sees nothing of this, and has to be listed before it can tell us that it polls. */
     if (!(soft_shm_peer_attention(shm) & SOFT_LISTED))
         shm->to_notify |= SOFT_WAKE_FOR_NEWS;
-    return SOFT_DIRECT_MOVED;
+    return leaves_last_byte ? SOFT_DIRECT_LEFT_LAST_BYTE : SOFT_DIRECT_MOVED;
 }
 
 /* A QP that is put in error withdraws its permits, and then empties the ring. */

@@ -19,13 +19,18 @@ DAPL_INLINE bool soft_direct_is_better(const struct dapl_qp *qp, uint8_t type, u
 
 /*
  * For a long transfer to a peer that polls, either way can be twice as fast as the other: it
- * depends on the processors, and on where the two run. So posts time both. The first call picks one
- * for the next request, and returns false if there is no choice.
+ * depends on the processors, and on where the two run. So both are timed. Call the first before
+ * each step of a request that is longer than ring_max, and the second once it has gone.
  */
-bool soft_direct_choose(struct dapl_qp *qp, const struct soft_request *request);
-void soft_direct_note_time(struct dapl_qp *qp, bool used_ring, uint32_t length, uint64_t time);
+void soft_direct_choose(struct dapl_qp *qp, const struct soft_request *request);
+void soft_direct_note_time(struct dapl_qp *qp, bool used_ring, uint32_t length);
 
-enum soft_direct { SOFT_DIRECT_REFUSED, SOFT_DIRECT_NO_RECEIVE, SOFT_DIRECT_MOVED };
+enum soft_direct {
+    SOFT_DIRECT_REFUSED,
+    SOFT_DIRECT_NO_RECEIVE,
+    SOFT_DIRECT_MOVED,
+    SOFT_DIRECT_LEFT_LAST_BYTE, /* which is to follow in a frame */
+};
 
 /* Moves the request's next part, as `copy`. All earlier requests have completed. */
 enum soft_direct soft_direct_move(struct dapl_qp *qp, const struct soft_request *request,

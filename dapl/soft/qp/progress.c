@@ -4,8 +4,8 @@
 #include <sys/timerfd.h>
 #include <unistd.h>
 
+#include "dapl/soft/link/view.h"
 #include "dapl/soft/qp/datagram.h"
-#include "dapl/soft/qp/direct.h"
 #include "dapl/soft/qp/protocol.h"
 #include "dapl/soft/qp/yield.h"
 #include "dapl/util/inject.h"
@@ -131,24 +131,13 @@ static void send_whole(struct dapl_qp *qp)
         renew_leases(qp, dapl_now());
 }
 
-static void send_whole_and_time_it(struct dapl_qp *qp, uint32_t length)
-{
-    const uint64_t start = dapl_now(), direct = qp->counters.direct;
-    send_whole(qp);
-    if (qp->out.next == qp->out.posted)
-        soft_direct_note_time(qp, direct == qp->counters.direct, length, dapl_now() - start);
-}
-
 DAPL_NOINLINE void soft_progress_post(struct dapl_qp *qp)
 {
-    const struct soft_request *request = soft_request_at(qp, qp->out.next);
     /* What a poll has left unfinished is for the next poll, not for the progress thread. */
     const bool was_unfinished = qp->unfinished;
     qp->unfinished = false;
     if (qp->out.next + 1 != qp->out.posted)
         soft_protocol_transmit(qp);
-    else if (peer_polls(qp) && soft_direct_choose(qp, request))
-        send_whole_and_time_it(qp, request->work.dto->length);
     else
         send_whole(qp);
     qp->left_by_post |= qp->unfinished || soft_protocol_has_backlog(qp);

@@ -109,6 +109,7 @@ struct soft_qp_owner {
 struct soft_speeds {
     uint32_t ns_per_mib[2]; /* directly, and through the ring; 0 until measured */
     uint32_t transfers;
+    uint64_t start; /* of the next request, if that is being timed; or 0 */
     bool uses_ring;
 };
 

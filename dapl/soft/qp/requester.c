@@ -24,8 +24,8 @@ struct soft_span *soft_requester_response_sink(struct dapl_qp *qp)
     if (out->done == out->acked)
         return NULL;
     const struct soft_work *work = &soft_request_at(qp, out->done)->work;
-    out->response = (struct soft_span){soft_work_segments(work), out->response.offset, work->dto->length,
-                                       DAT_MEM_PRIV_LOCAL_WRITE_FLAG};
+    out->response = (struct soft_span){soft_work_segments(work), out->response.offset,
+                                       work->dto->length, DAT_MEM_PRIV_LOCAL_WRITE_FLAG};
     return &out->response;
 }
 
@@ -113,8 +113,8 @@ static uint32_t put_frame(struct dapl_qp *qp, const struct soft_request *request
 static uint32_t send_in_frames(struct dapl_qp *qp, const struct soft_request *request)
 {
     const struct soft_work *work = &request->work;
-    struct soft_span span = {soft_work_segments(work), qp->out.framed ? qp->out.offset : 0, work->dto->length,
-                             DAT_MEM_PRIV_LOCAL_READ_FLAG};
+    struct soft_span span = {soft_work_segments(work), qp->out.framed ? qp->out.offset : 0,
+                             work->dto->length, DAT_MEM_PRIV_LOCAL_READ_FLAG};
     if (!soft_wants_response(request->type))
         return put_frame(qp, request, &span, 0);
 
@@ -156,6 +156,14 @@ static void end_direct(struct dapl_qp *qp, const struct soft_request *request,
         soft_requester_take_ack(qp, qp->out.next - qp->out.skew, NULL);
 }
 
+/* If there is no room, the next step copies it. */
+static void send_last_byte(struct dapl_qp *qp, const struct soft_request *request)
+{
+    const struct soft_span rest = {soft_work_segments(&request->work), qp->out.offset,
+                                   request->work.dto->length, DAT_MEM_PRIV_LOCAL_READ_FLAG};
+    qp->counters.direct += put_frame(qp, request, &rest, SOFT_PLACED) != 0;
+}
+
 /* It must not pass what is still in the ring. Only a long one is worth waiting for. */
 static uint32_t send_directly(struct dapl_qp *qp, const struct soft_request *request)
 {
@@ -171,20 +179,19 @@ static uint32_t send_directly(struct dapl_qp *qp, const struct soft_request *req
     const enum soft_direct result = soft_direct_move(qp, request, &copy);
     if (result == SOFT_DIRECT_NO_RECEIVE && is_long && may_lack_receive(out, request))
         return ask_for_receive(qp);
-    if (result != SOFT_DIRECT_MOVED)
+    if (result == SOFT_DIRECT_NO_RECEIVE || result == SOFT_DIRECT_REFUSED)
         return send_in_frames(qp, request);
     out->offset += copy.length;
     if (out->offset == request->work.dto->length)
         end_direct(qp, request, &copy);
+    else if (result == SOFT_DIRECT_LEFT_LAST_BYTE)
+        send_last_byte(qp, request);
     return SOFT_FRAME_COST + copy.length;
 }
 
-uint32_t soft_requester_step(struct dapl_qp *qp)
+static uint32_t advance(struct dapl_qp *qp, const struct soft_request *request)
 {
     struct soft_requester *out = &qp->out;
-    if (out->next == out->posted || out->paused)
-        return 0;
-    const struct soft_request *request = soft_request_at(qp, out->next);
     const uint32_t length = request->work.dto->length;
     if (!request->type)
         return complete_alone(qp, DAT_DTO_SUCCESS);
@@ -201,4 +208,22 @@ uint32_t soft_requester_step(struct dapl_qp *qp)
     return can_be_direct && (out->offset || soft_direct_is_better(qp, request->type, length))
                ? send_directly(qp, request)
                : send_in_frames(qp, request);
+}
+
+uint32_t soft_requester_step(struct dapl_qp *qp)
+{
+    const uint32_t position = qp->out.next;
+    if (position == qp->out.posted || qp->out.paused)
+        return 0;
+    const struct soft_request *request = soft_request_at(qp, position);
+    const uint32_t length = request->work.dto->length;
+    if (length <= qp->ring_max)
+        return advance(qp, request);
+
+    const uint64_t direct = qp->counters.direct;
+    soft_direct_choose(qp, request);
+    const uint32_t cost = advance(qp, request);
+    if (qp->out.next != position)
+        soft_direct_note_time(qp, direct == qp->counters.direct, length);
+    return cost;
 }

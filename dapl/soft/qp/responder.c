@@ -117,8 +117,8 @@ static void begin_send(struct dapl_qp *qp, const struct soft_frame *frame)
     struct soft_responder *in = &qp->in;
     const DAT_LMR_TRIPLET *first = &in->receive->first;
     struct soft_pieces pieces;
-    in->request =
-        (struct soft_span){soft_work_segments(in->receive), 0, frame->total, DAT_MEM_PRIV_LOCAL_WRITE_FLAG};
+    in->request = (struct soft_span){soft_work_segments(in->receive), 0, frame->total,
+                                     DAT_MEM_PRIV_LOCAL_WRITE_FLAG};
     if (!soft_span_map(&qp->keys, &in->request, frame->total, &pieces))
         fail_receive(qp, DAT_DTO_ERR_LOCAL_PROTECTION);
     else if ((frame->flags & SOFT_INVALIDATE) && !soft_key_find_window(&qp->keys, frame->key))
@@ -136,9 +136,8 @@ static void begin_request(struct dapl_qp *qp, const struct soft_frame *frame)
     in->request = (struct soft_span){0};
     if (frame->type == SOFT_SEND && frame->total > in->receive->dto->length) {
         fail_receive(qp, DAT_DTO_ERR_LOCAL_LENGTH);
-    } else if (frame->flags & SOFT_PLACED) {
-        if (!qp->shm || !qp->shm->peer_thread || !in->receive || (frame->flags & SOFT_INVALIDATE))
-            soft_qp_tell(qp, SOFT_NEWS_GARBAGE);
+    } else if ((frame->flags & SOFT_PLACED) && !frame->size) {
+        return;
     } else if (frame->type == SOFT_SEND) {
         begin_send(qp, frame);
     } else if (frame->type == SOFT_WRITE) {
@@ -153,6 +152,16 @@ static void begin_request(struct dapl_qp *qp, const struct soft_frame *frame)
         response->source = in->target;
         response->rights = DAT_MEM_PRIV_REMOTE_READ_FLAG;
     }
+    if (frame->flags & SOFT_PLACED) {
+        in->request.offset = frame->total - frame->size;
+        in->prompt_acks += !in->prompt_acks; /* the peer's next direct copy waits for it */
+    }
+}
+
+static bool may_be_placed(const struct dapl_qp *qp, const struct soft_frame *frame)
+{
+    return qp->shm && qp->shm->peer_thread && frame->type <= SOFT_WRITE &&
+           !(frame->flags & SOFT_INVALIDATE) && frame->size <= frame->total;
 }
 
 /* An ASK is answered like a request that was dropped. */
@@ -170,6 +179,7 @@ bool soft_responder_begin(struct dapl_qp *qp, const struct soft_frame *frame)
     if (in->intake != SOFT_TAKING)
         return true;
     if ((frame->type == SOFT_MORE) != (in->head.type != 0) ||
+        ((frame->flags & SOFT_PLACED) && !may_be_placed(qp, frame)) ||
         (soft_wants_response(frame->type) && in->response_count == SOFT_READS_MAX)) {
         soft_qp_tell(qp, SOFT_NEWS_GARBAGE);
         return true;
