@@ -12,6 +12,13 @@
 #include "dapl/util/futex.h"
 #include "dapl/util/inject.h"
 
+DAPL_INLINE DAT_RETURN hand_out(struct dapl_evd *evd, DAT_EVENT *event)
+{
+    evd->polled++;
+    event->evd_handle = evd;
+    return DAT_SUCCESS;
+}
+
 DAPL_INLINE DAT_RETURN take_from_cq(struct dapl_evd *evd, DAT_EVENT *event)
 {
     const enum dapl_yield yield = dapl_tp_cq_poll(evd->cq, event);
@@ -21,9 +28,7 @@ DAPL_INLINE DAT_RETURN take_from_cq(struct dapl_evd *evd, DAT_EVENT *event)
     }
     if (unlikely(yield == DAPL_YIELD_SHARED_BUFFER))
         dapl_buffer_count_drop(event->evd_handle);
-    evd->polled++;
-    event->evd_handle = evd;
-    return DAT_SUCCESS;
+    return hand_out(evd, event);
 }
 
 static DAT_RETURN take(struct dapl_evd *evd, DAT_EVENT *event)
@@ -56,14 +61,19 @@ static DAPL_NOINLINE DAPL_HOT DAT_RETURN dequeue_long(struct dapl_evd *evd, DAT_
     return dapl_object_unlock(&evd->object, take(evd, event));
 }
 
+static DAPL_NOINLINE DAPL_HOT DAT_RETURN poll_and_unlock(struct dapl_evd *evd, DAT_EVENT *event)
+{
+    return dapl_object_unlock(&evd->object, take_from_cq(evd, event));
+}
+
 DAPL_HOT DAT_RETURN dapl_evd_dequeue(DAT_EVD_HANDLE handle, DAT_EVENT *event)
 {
     struct dapl_evd *evd = handle;
     if (unlikely(!event) || !dapl_lock_short_path(&evd->object.lock, DAPL_RANK_EVD))
         return dequeue_long(evd, event);
-    const DAT_RETURN status = take_from_cq(evd, event);
-    dapl_unlock(&evd->object.lock);
-    return status;
+    if (!dapl_tp_cq_take(evd->cq, event))
+        return poll_and_unlock(evd, event);
+    return dapl_object_unlock(&evd->object, hand_out(evd, event));
 }
 
 static bool wait_is_over(const struct dapl_evd *evd)

@@ -205,6 +205,13 @@ static DAPL_NOINLINE DAPL_HOT enum dapl_yield poll_batch(struct dapl_cq *cq, DAT
     return wc ? deliver(cq, wc, event) : DAPL_YIELD_NOTHING;
 }
 
+bool dapl_tp_cq_take(struct dapl_cq *cq, DAT_EVENT *event)
+{
+    (void)cq;
+    (void)event;
+    return false;
+}
+
 enum dapl_yield dapl_tp_cq_poll(struct dapl_cq *cq, DAT_EVENT *event)
 {
     if (unlikely(--cq->single_polls < 0))

@@ -112,6 +112,13 @@ void dapl_tp_cq_destroy(struct dapl_cq *cq)
     free(cq);
 }
 
+bool dapl_tp_cq_take(struct dapl_cq *cq, DAT_EVENT *event)
+{
+    (void)cq;
+    (void)event;
+    return false;
+}
+
 enum dapl_yield dapl_tp_cq_poll(struct dapl_cq *cq, DAT_EVENT *event)
 {
     enum dapl_yield yield = DAPL_YIELD_NOTHING;

@@ -11,7 +11,7 @@
 
 #include "dapl/soft/link/shm.h"
 
-enum { SOFT_SLOTS_AHEAD = 6, SOFT_BYTES_AHEAD = 2048 };
+enum { SOFT_SLOTS_AHEAD = 3, SOFT_BYTES_AHEAD = 2048 };
 
 static inline bool soft_stores_move_lines(void)
 {
@@ -29,9 +29,10 @@ DAPL_INLINE void soft_line_touch(void *line)
 }
 
 /* After a message has gone: fetches the lines for another of that size. */
-DAPL_INLINE void soft_lines_fetch(const struct soft_shm *shm, uint32_t size)
+DAPL_INLINE void soft_lines_fetch(const struct soft_shm *shm, uint32_t size, bool in_burst)
 {
-    const bool stores = shm->stores_move_lines;
+    /* In a burst the peer is about to read the next lines, and a store would only wait for it. */
+    const bool stores = shm->stores_move_lines && !in_burst;
     if (stores)
         soft_line_touch(soft_shm_next_slot(shm));
     else

@@ -38,7 +38,11 @@ DAPL_INLINE void soft_work_fill(struct soft_work *work, struct dapl_dto *dto,
     work->arrival = DAPL_ARRIVED_PLAIN;
     work->solicited = false;
     if (request->segment_count <= 1) {
-        work->first = request->segment_count ? request->segments[0] : (DAT_LMR_TRIPLET){0};
+        /* The consumer may just have stored each field, and a wider load would wait for them. */
+        const volatile DAT_LMR_TRIPLET *only =
+            request->segment_count ? request->segments : &(const DAT_LMR_TRIPLET){0};
+        work->first =
+            (DAT_LMR_TRIPLET){only->virtual_address, only->segment_length, only->lmr_context};
         return;
     }
     work->segments = room;

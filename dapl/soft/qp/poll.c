@@ -72,20 +72,31 @@ static DAPL_NOINLINE enum dapl_yield complete_at_length(struct dapl_cq *cq, DAT_
     return yield;
 }
 
+DAPL_INLINE bool take_if_plain(struct dapl_cq *cq, DAT_EVENT *event)
+{
+    const struct soft_work *work = cq->ready.first;
+    struct dapl_dto *dto = work->dto;
+    if (unlikely(dto->flags | work->status | work->arrival))
+        return false;
+    soft_work_shift(&cq->ready);
+    if (unlikely(!cq->ready.first) && cq->reply_line) {
+        dapl_prefetch_to_write(cq->reply_line);
+        cq->reply_line = NULL;
+    }
+    dapl_dto_succeed(dto, work->received, event);
+    return true;
+}
+
+bool dapl_tp_cq_take(struct dapl_cq *cq, DAT_EVENT *event)
+{
+    return likely(cq->ready.first) && take_if_plain(cq, event);
+}
+
 enum dapl_yield dapl_tp_cq_poll(struct dapl_cq *cq, DAT_EVENT *event)
 {
     if (!cq->ready.first && !search(cq))
         return DAPL_YIELD_NOTHING;
-    const struct soft_work *work = cq->ready.first;
-    if (unlikely(work->dto->flags | work->status | work->arrival))
-        return complete_at_length(cq, event);
-    soft_work_shift(&cq->ready);
-    if (!cq->ready.first && cq->reply_line) {
-        dapl_prefetch_to_write(cq->reply_line);
-        cq->reply_line = NULL;
-    }
-    dapl_dto_succeed(work->dto, work->received, event);
-    return DAPL_YIELD_EVENT;
+    return take_if_plain(cq, event) ? DAPL_YIELD_EVENT : complete_at_length(cq, event);
 }
 
 /* Returns whether any was polled on shared memory. */

@@ -74,7 +74,7 @@ DAPL_INLINE bool send_small(struct dapl_qp *qp, const struct dapl_request *reque
                  (request->flags &
                   (DAT_COMPLETION_SOLICITED_WAIT_FLAG | DAT_COMPLETION_BARRIER_FENCE_FLAG))))
         return false;
-    const DAT_LMR_TRIPLET segment = request->segments[0];
+    const DAT_LMR_TRIPLET segment = recorded->work.first;
     DAPL_ASSUME(qp->small_max <= SOFT_SHORT_INLINE_MAX);
     return likely(segment.segment_length - 1 < qp->small_max) &&
            likely(soft_shm_peer_attention(qp->shm) & SOFT_POLLED) &&

@@ -29,7 +29,8 @@ DAPL_INLINE bool soft_short_post(struct dapl_qp *qp, enum soft_form form, DAT_LM
                                     size) ||
                  !soft_shm_claim(shm, form, &frame, &claim)))
         return false;
-    claim.lead |= qp->out.next - qp->out.acked >= SOFT_STREAM_DEPTH ? SOFT_IN_STREAM : 0;
+    const uint32_t outstanding = qp->out.next - qp->out.acked;
+    claim.lead |= outstanding >= SOFT_STREAM_DEPTH ? SOFT_IN_STREAM : 0;
     /* Programs set a flag in the last byte just before they post: a wide load of it would stall. */
     if (size <= SOFT_SHORT_INLINE_MAX)
         soft_copy_in_order(claim.bytes, soft_pointer(segment.virtual_address), size);
@@ -40,7 +41,7 @@ DAPL_INLINE bool soft_short_post(struct dapl_qp *qp, enum soft_form form, DAT_LM
     qp->in.ack_sent = frame.ack;
     qp->counters.short_path++;
     qp->idle_polls = 0;
-    soft_lines_fetch(shm, size);
+    soft_lines_fetch(shm, size, outstanding >= SOFT_UNACKNOWLEDGED_MAX);
     soft_shm_notify(shm, SOFT_WAKE_FOR_WORK);
     return true;
 }
