@@ -78,15 +78,14 @@ enum soft_frame_flags {
     SOFT_RESTART = 0x8,    /* the first request after a RESUME */
     SOFT_BROKEN = 0x10,    /* a goodbye after a fault */
     SOFT_PLACED = 0x20,    /* the initiator has copied all of the payload but what comes here */
-    SOFT_STREAMED = 0x40,  /* TCP only: more are likely to follow, so one ACK may do for several */
 };
 
 struct soft_frame {
     uint8_t type, flags;
-    uint16_t zero;
-    uint32_t size;  /* of the payload that comes with this frame */
-    uint32_t ack;   /* how many of the peer's requests have been carried out */
-    uint32_t total; /* the length of the whole request */
+    uint16_t may_owe; /* TCP only: more are likely to follow, so one ACK may do for this many */
+    uint32_t size;    /* of the payload that comes with this frame */
+    uint32_t ack;     /* how many of the peer's requests have been carried out */
+    uint32_t total;   /* the length of the whole request */
     uint64_t address;
     uint32_t key, value;
 };

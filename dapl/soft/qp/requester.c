@@ -3,6 +3,7 @@
 #include "dapl/soft/qp/direct.h"
 
 enum { UNASKED_MAX = 4096 }; /* bytes that cost less to send twice than to ask about */
+enum { OWED_MAX = 64 };
 
 static void complete_oldest(struct dapl_qp *qp, DAT_DTO_COMPLETION_STATUS status)
 {
@@ -88,10 +89,11 @@ static uint32_t put_frame(struct dapl_qp *qp, const struct soft_request *request
     struct soft_pieces payload;
     if (!soft_span_map(&qp->keys, span, span->total - span->offset, &payload))
         return complete_alone(qp, DAT_DTO_ERR_LOCAL_PROTECTION);
-    if (!qp->shm && dapl_queue_outstanding(qp->ep->requests) >= SOFT_STREAM_DEPTH)
-        flags |= SOFT_STREAMED;
+    const uint64_t depth = qp->shm ? 0 : dapl_queue_outstanding(qp->ep->requests);
     struct soft_frame frame = {.type = out->framed ? SOFT_MORE : request->type,
                                .flags = request->flags | flags | (out->restart ? SOFT_RESTART : 0),
+                               .may_owe =
+                                   depth < SOFT_STREAM_DEPTH ? 0 : DAPL_MIN(depth / 2, OWED_MAX),
                                .size = DAPL_MIN(span->total - span->offset, SOFT_FRAME_MAX),
                                .total = request->work.dto->length,
                                .address = request->address,

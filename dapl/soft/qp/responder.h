@@ -33,8 +33,7 @@ DAPL_INLINE bool soft_responder_ack_is_due(struct dapl_qp *qp)
     enum { PROMPT_ACKS = 64, STREAM_PAUSE = 64 };
     struct soft_responder *in = &qp->in;
     const uint32_t owed = in->executed - in->ack_sent;
-    if (qp->polled && !qp->shm && (in->head.flags & SOFT_STREAMED) &&
-        owed < SOFT_STREAM_DEPTH / 2 && qp->idle_polls < STREAM_PAUSE)
+    if (qp->polled && !qp->shm && owed < in->head.may_owe && qp->idle_polls < STREAM_PAUSE)
         return false;
     if (!owed || (qp->polled && !in->prompt_acks && owed <= SOFT_UNACKNOWLEDGED_MAX &&
                   qp->idle_polls < SOFT_ACK_DELAY))
