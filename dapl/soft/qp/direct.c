@@ -3,7 +3,7 @@
 /* The progress thread stays up this long after an offer, since it wakes too late for the first. */
 #define HELP_TIME (200 * DAPL_USEC)
 
-enum { TRANSFERS_PER_TRIAL = 512, FIRST_TRIALS = 6 };
+enum { SHORTEST_RUN = 8, LONGEST_RUN = 512, TRIAL = 2 }; /* in transfers */
 
 void soft_direct_choose(struct dapl_qp *qp, const struct soft_request *request)
 {
@@ -13,23 +13,32 @@ void soft_direct_choose(struct dapl_qp *qp, const struct soft_request *request)
         qp->device->ia->settings.soft_ring_max != DAPL_AUTOMATIC)
         return;
     speeds->start = dapl_now();
-    /* The first of each way finds cold caches, so trials come in twos and threes. */
-    const uint32_t number = speeds->transfers++;
+    /* A new verdict may rest on bad luck, so the other way is soon tried again. */
     const bool ring_is_quicker = speeds->ns_per_mib[true] < speeds->ns_per_mib[false];
-    if (number < FIRST_TRIALS)
-        speeds->uses_ring = number < FIRST_TRIALS / 2;
-    else if (number % TRANSFERS_PER_TRIAL != 1)
-        speeds->uses_ring = ring_is_quicker != (number % TRANSFERS_PER_TRIAL == 0);
+    const bool is_new = ring_is_quicker != speeds->ring_is_quicker || !speeds->run_max;
+    if (is_new || speeds->run == speeds->run_max + TRIAL) {
+        speeds->run = 0;
+        speeds->run_max = is_new ? SHORTEST_RUN : DAPL_MIN(4 * speeds->run_max, LONGEST_RUN);
+    }
+    speeds->ring_is_quicker = ring_is_quicker;
+    speeds->uses_ring = ring_is_quicker != (speeds->run++ >= speeds->run_max);
 }
 
-/* Being interrupted only ever makes it longer, so a longer time is slow to be believed. */
+/*
+ * The first after a change of way finds cold caches, or an empty ring. Being interrupted only ever
+ * makes it longer, so a longer time is slow to be believed.
+ */
 void soft_direct_note_time(struct dapl_qp *qp, bool used_ring, uint32_t length)
 {
-    if (!qp->speeds.start)
+    struct soft_speeds *speeds = &qp->speeds;
+    const uint64_t start = speeds->start;
+    const bool is_first = used_ring != speeds->used_ring;
+    speeds->start = 0;
+    speeds->used_ring = used_ring;
+    if (!start || is_first)
         return;
-    const uint64_t time = dapl_now() - qp->speeds.start;
-    qp->speeds.start = 0;
-    uint32_t *known = &qp->speeds.ns_per_mib[used_ring];
+    const uint64_t time = dapl_now() - start;
+    uint32_t *known = &speeds->ns_per_mib[used_ring];
     const uint64_t most = *known ? *known + *known / 8 : UINT32_MAX / 2;
     *known = (uint32_t)DAPL_MIN((time << 20) / length, DAPL_MIN(most, UINT32_MAX / 2));
 }

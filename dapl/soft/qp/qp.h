@@ -108,9 +108,9 @@ struct soft_qp_owner {
 /* See direct.h. */
 struct soft_speeds {
     uint32_t ns_per_mib[2]; /* directly, and through the ring; 0 until measured */
-    uint32_t transfers;
-    uint64_t start; /* of the next request, if that is being timed; or 0 */
-    bool uses_ring;
+    uint64_t start;         /* of the next request, if that is being timed; or 0 */
+    uint16_t run, run_max;  /* of transfers since the slower way was last tried */
+    bool ring_is_quicker, uses_ring, used_ring;
 };
 
 /* doc/soft.md says what each one counts. */
