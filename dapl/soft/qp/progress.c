@@ -110,20 +110,26 @@ static void renew_leases(struct dapl_qp *qp, uint64_t now)
         soft_lease_keep(qp->device, &qp->receive_cq->lease, now);
 }
 
-/* The QP's only request that has yet to go. */
-static void send_whole(struct dapl_qp *qp)
+/* Never 0. */
+static uint64_t position_of(const struct soft_requester *out)
+{
+    return ~((uint64_t)out->next << 32 | out->offset);
+}
+
+/* A backlog would have the peer wake our progress thread, so a post stays while things move. */
+static void send_all(struct dapl_qp *qp)
 {
     const struct soft_requester *out = &qp->out;
-    uint64_t deadline = DAPL_NEVER;
+    uint64_t deadline = 0, position = 0;
     uint32_t spent = soft_protocol_transmit(qp);
-    for (uint32_t offset = UINT32_MAX; out->next != out->posted && spent < POST_BYTES_MAX &&
-                                       (qp->unfinished || peer_polls(qp));) {
+    while (out->next != out->posted && spent < POST_BYTES_MAX &&
+           (qp->unfinished || peer_polls(qp)) && position_of(out) != qp->stalled_at) {
         const uint64_t now = dapl_now();
-        if (out->offset != offset)
+        if (position_of(out) != position)
             deadline = now + POST_PATIENCE;
         else if (now > deadline)
-            break;
-        offset = out->offset;
+            qp->stalled_at = position;
+        position = position_of(out);
         renew_leases(qp, now);
         spent += move(qp);
     }
@@ -136,10 +142,7 @@ DAPL_NOINLINE void soft_progress_post(struct dapl_qp *qp)
     /* What a poll has left unfinished is for the next poll, not for the progress thread. */
     const bool was_unfinished = qp->unfinished;
     qp->unfinished = false;
-    if (qp->out.next + 1 != qp->out.posted)
-        soft_protocol_transmit(qp);
-    else
-        send_whole(qp);
+    send_all(qp);
     qp->left_by_post |= qp->unfinished || soft_protocol_has_backlog(qp);
     qp->unfinished |= was_unfinished;
     if (hand_over(qp))

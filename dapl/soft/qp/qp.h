@@ -147,6 +147,7 @@ struct dapl_qp {
     enum soft_qp_state state;
     unsigned news;
     uint64_t helps_until;             /* the progress thread stays awake for more offers */
+    uint64_t stalled_at;              /* where a post last waited for the peer in vain */
     struct soft_cq_member members[2]; /* of the request CQ, and the receive CQ if that is another */
     DAT_LMR_TRIPLET *segments;
     uint32_t request_segments, receive_segments; /* room for each operation */
