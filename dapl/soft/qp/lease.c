@@ -2,6 +2,13 @@
 
 #include <sys/timerfd.h>
 
+/*
+ * Renewals fall due together on the whole host. So an IA's leases share one setting of the timer,
+ * and peers that wait for each other lose that time once.
+ */
+#define MARGIN (SOFT_LEASE_TIME / 4)
+#define PERIOD (SOFT_LEASE_TIME - MARGIN)
+
 static struct soft_lease *soonest(const struct dapl_device *device)
 {
     return dapl_list_is_empty(&device->leases)
@@ -22,30 +29,33 @@ static void set_timer(const struct soft_lease_timer *timer, uint64_t time)
 static void time_soonest(struct dapl_device *device)
 {
     const struct soft_lease *lease = soonest(device);
-    if (lease)
-        set_timer(&device->lease_timers[!device->timer_in_use], lease->end);
+    const uint64_t end = lease ? lease->end : 0;
+    if (end == device->timer_end)
+        return;
+    device->timer_end = end;
+    if (end)
+        set_timer(&device->lease_timers[!device->timer_in_use], end);
     set_timer(&device->lease_timers[device->timer_in_use], 0);
     device->timer_in_use = !device->timer_in_use;
 }
 
 static void set_end(struct dapl_device *device, struct soft_lease *lease, uint64_t end)
 {
-    const bool was_soonest = device->leases.next == &lease->link;
     dapl_list_remove(&lease->link);
     lease->end = end;
     if (end)
         dapl_list_append(&device->leases, &lease->link);
-    if (was_soonest || device->leases.next == &lease->link)
-        time_soonest(device);
+    time_soonest(device);
 }
 
 void soft_lease_keep(struct dapl_device *device, struct soft_lease *lease, uint64_t now)
 {
-    if (lease->end > now + SOFT_LEASE_TIME / 4 || now < lease->refused_until)
+    if (lease->end > now + MARGIN || now < lease->refused_until)
         return;
     dapl_lock(&device->lease_lock);
     lease->was_renewed = lease->end != 0;
-    set_end(device, lease, now + SOFT_LEASE_TIME);
+    const uint64_t period_start = lease->was_renewed ? now - now % PERIOD : now;
+    set_end(device, lease, period_start + SOFT_LEASE_TIME);
     dapl_unlock(&device->lease_lock);
 }
 
