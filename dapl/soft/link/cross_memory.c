@@ -18,7 +18,7 @@
 #include "dapl/util/cancel.h"
 
 enum { PAGE = 4096, OFFER_STATES = 4, SPINS_BEFORE_SPOILING = 2000 };
-enum { SHARES = 64, LEAN_MAX = 12 };
+enum { SHARES = 256, LEAN_MAX = 48 };
 
 #define HELPER_PATIENCE (200 * DAPL_USEC)
 /* A dead peer's thread id could be reused, but not this soon after we saw it alive. */

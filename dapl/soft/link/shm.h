@@ -44,7 +44,7 @@ struct soft_shm {
     pid_t process, peer;
     pid_t peer_thread; /* 0 unless both ends agreed on cross-memory attach */
     uint32_t serial;   /* of grants, offers and accesses */
-    int32_t lean;      /* how much more than half of a large copy we make, in 64ths */
+    int32_t lean;      /* how much more than half of a large copy we make, in 256ths */
     uint64_t alive_until;
     struct soft_view *views; /* view.h; SOFT_GRANTS of them, or NULL */
 };
