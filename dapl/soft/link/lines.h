@@ -11,7 +11,7 @@
 
 #include "dapl/soft/link/shm.h"
 
-enum { SOFT_SLOTS_AHEAD = 3, SOFT_BYTES_AHEAD = 2048 };
+enum { SOFT_SLOTS_AHEAD = 3, SOFT_BYTES_AHEAD = 4096 };
 
 static inline bool soft_stores_move_lines(void)
 {
@@ -26,6 +26,14 @@ static inline bool soft_stores_move_lines(void)
 DAPL_INLINE void soft_line_touch(void *line)
 {
     ((volatile uint8_t *)line)[DAPL_CACHE_LINE - 1] = 0;
+}
+
+/* For a message's slot: whether the peer can save itself the trouble of giving its payload back. */
+DAPL_INLINE uint32_t soft_lines_hint(uint32_t size, bool in_burst)
+{
+    return size > SOFT_SHORT_INLINE_MAX && size <= SOFT_BYTES_AHEAD && !in_burst
+               ? SOFT_FETCHES_LINES
+               : 0;
 }
 
 /* After a message has gone: fetches the lines for another of that size. */
@@ -58,7 +66,7 @@ DAPL_INLINE void soft_lines_give_back(const struct soft_shm *shm,
     if (!shm->stores_move_lines)
         return;
     soft_line_touch(message->slot);
-    if (!message->bytes_step)
+    if (!message->wants_lines_back)
         return;
     for (uint32_t offset = 0; offset < message->size; offset += DAPL_CACHE_LINE)
         soft_line_touch(message->bytes + offset);

@@ -10,7 +10,7 @@
 enum {
     SOFT_SLOTS = 128,
     SOFT_RING_BYTES = 256 << 10,
-    SOFT_CHUNK_MAX = 32 << 10, /* of a slot's payload: the peer empties one as we fill the next */
+    SOFT_CHUNK_MAX = 32 << 10, /* of a slot's payload */
     SOFT_SHORT_INLINE_MAX = 52,
     SOFT_FULL_INLINE_MAX = 24,
     SOFT_GRANTS = 64,
@@ -22,12 +22,13 @@ enum {
 /*
  * A slot's first word releases the rest. From its lowest bit: how far the acknowledgement has risen
  * since the last slot (7 bits); the lap (2), which tells a new slot from an old one; the form (2);
- * a hint that the writer is in a deep stream (1); and in the upper half the size of the payload.
+ * hints that the writer is in a deep stream (1) and that it fetches its payload's lines by itself
+ * (1); and in the upper half the size of the payload.
  */
 enum soft_form { SOFT_FULL_FORM, SOFT_SHORT_SEND = SOFT_SEND, SOFT_SHORT_WRITE = SOFT_WRITE };
 enum { SOFT_ACK_STEP_MAX = SOFT_SLOTS - 1, SOFT_LAP_BITS = 3 * SOFT_SLOTS };
 enum { SOFT_FORM_SHIFT = 9, SOFT_FORM_BITS = 3 << SOFT_FORM_SHIFT, SOFT_SIZE_SHIFT = 16 };
-enum { SOFT_IN_STREAM = 4 << SOFT_FORM_SHIFT };
+enum { SOFT_IN_STREAM = 4 << SOFT_FORM_SHIFT, SOFT_FETCHES_LINES = 8 << SOFT_FORM_SHIFT };
 
 /* One frame. A payload that does not fit is next in the byte ring. */
 union soft_slot {

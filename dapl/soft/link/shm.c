@@ -13,6 +13,9 @@
 #include "dapl/util/random.h"
 
 enum { WAKE_UP = 'w', REMINDER = 'r' };
+enum {
+    PART_MAX = 16 << 10
+}; /* of what takes several slots: the peer empties one as we fill the next */
 
 static struct soft_shm *shm_of(struct soft_link *link)
 {
@@ -80,7 +83,8 @@ static bool shm_put(struct soft_link *link, struct soft_frame *frame,
         soft_shm_put_ack(shm, frame->ack);
         return true;
     }
-    frame->size = DAPL_MIN(frame->size, SOFT_CHUNK_MAX);
+    if (DAPL_MAX(frame->size, frame->total) > SOFT_CHUNK_MAX)
+        frame->size = DAPL_MIN(frame->size, PART_MAX);
     const enum soft_form form = soft_shm_fits_short_form(shm, frame) ? frame->type : SOFT_FULL_FORM;
     struct soft_claim claim;
     const bool has_room = soft_shm_claim(shm, form, frame, &claim);

@@ -18,6 +18,7 @@ struct soft_message {
     uint64_t address;
     union soft_slot *slot;
     uint8_t *bytes;
+    bool wants_lines_back; /* those of its payload: see lines.h */
 };
 
 struct soft_shm {
@@ -228,6 +229,7 @@ DAPL_INLINE struct soft_message soft_shm_peek(const struct soft_shm *shm, uint32
         for (uint32_t ahead = 0; ahead < DAPL_MIN(message.size, SOFT_BYTES_FETCHED_EARLY);
              ahead += DAPL_CACHE_LINE)
             __builtin_prefetch(message.bytes + ahead);
+        message.wants_lines_back = !(lead & SOFT_FETCHES_LINES);
         message.bytes_step = start + soft_whole_lines(message.size) - shm->bytes_taken;
     }
     return message;
