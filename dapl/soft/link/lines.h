@@ -11,7 +11,7 @@
 
 #include "dapl/soft/link/shm.h"
 
-enum { SOFT_SLOTS_AHEAD = 3, SOFT_BYTES_AHEAD = 4096 };
+enum { SOFT_SLOTS_AHEAD = 2, SOFT_BYTES_AHEAD = 4096 };
 
 static inline bool soft_stores_move_lines(void)
 {

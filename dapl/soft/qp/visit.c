@@ -9,7 +9,7 @@ enum {
     EFFORT_OF_A_SYSTEM_CALL = 128, /* and of the post that may have come before it */
     BYTES_PER_EFFORT = 512
 };
-enum { MESSAGES_PER_POLL = 32, DISTANT_POLLS = 24, RESTING_POLLS = 24 };
+enum { MESSAGES_PER_POLL = 32, DISTANT_POLLS = 24, RESTING_POLLS = 32 };
 
 /* A visit ends in one of the functions that end here. They return whether there is a completion. */
 DAPL_INLINE bool leave(struct dapl_qp *qp, struct dapl_cq *cq)
