@@ -29,18 +29,18 @@ DAPL_INLINE void soft_line_touch(void *line)
 }
 
 /* For a message's slot: whether the peer can save itself the trouble of giving its payload back. */
-DAPL_INLINE uint32_t soft_lines_hint(uint32_t size, bool in_burst)
+DAPL_INLINE uint32_t soft_lines_hint(uint32_t size, bool in_dialogue)
 {
-    return size > SOFT_SHORT_INLINE_MAX && size <= SOFT_BYTES_AHEAD && !in_burst
+    return size > SOFT_SHORT_INLINE_MAX && size <= SOFT_BYTES_AHEAD && in_dialogue
                ? SOFT_FETCHES_LINES
                : 0;
 }
 
 /* After a message has gone: fetches the lines for another of that size. */
-DAPL_INLINE void soft_lines_fetch(const struct soft_shm *shm, uint32_t size, bool in_burst)
+DAPL_INLINE void soft_lines_fetch(const struct soft_shm *shm, uint32_t size, bool in_dialogue)
 {
-    /* In a burst the peer is about to read the next lines, and a store would only wait for it. */
-    const bool stores = shm->stores_move_lines && !in_burst;
+    /* A store waits for its line, which is free only while we have to wait for a reply anyway. */
+    const bool stores = shm->stores_move_lines && in_dialogue;
     if (stores)
         soft_line_touch(soft_shm_next_slot(shm));
     else

@@ -82,7 +82,8 @@ DAPL_INLINE struct soft_work *soft_work_shift(struct soft_work_list *list)
 struct soft_cq_member {
     struct dapl_list link;
     struct dapl_qp *qp;
-    bool has_joined; /* under the EP's lock */
+    const void *lock, *next_slot; /* only to be prefetched: the slot may be stale, or NULL */
+    bool has_joined;              /* under the EP's lock */
 };
 
 enum soft_cq_flag { SOFT_CQ_INBOX = 0x1, SOFT_CQ_ARMED = 0x2, SOFT_CQ_SOLICITED_ONLY = 0x4 };

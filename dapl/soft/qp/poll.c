@@ -5,6 +5,7 @@
 
 /* Effort is counted in visits that find nothing. */
 enum { EFFORT_PER_CLOCK = 32, EFFORT_UNDER_LEASE = 512, EFFORT_PER_POLL = 1024 };
+enum { MANY_MEMBERS = 16, MEMBERS_AHEAD = 4 };
 
 /* About what it costs to set its timer and to end it. A short exchange does better without. */
 #define LEASE_COST (10 * DAPL_USEC)
@@ -31,6 +32,22 @@ DAPL_INLINE struct dapl_qp *qp_of(struct dapl_list *link)
     return dapl_container_of(link, struct soft_cq_member, link)->qp;
 }
 
+/* Among many connections each visit finds cold caches, so the misses had better overlap. */
+static void fetch_ahead(const struct dapl_cq *cq, const struct dapl_list *link)
+{
+    for (int i = 0; i < MEMBERS_AHEAD; i++)
+        link = link->next;
+    if (link == &cq->members)
+        return;
+    const struct soft_cq_member *member = dapl_container_of(link, struct soft_cq_member, link);
+    __builtin_prefetch(member->next_slot);
+    __builtin_prefetch(member->lock);
+    __builtin_prefetch(member->qp);
+    __builtin_prefetch(&member->qp->out);
+    __builtin_prefetch(&member->qp->in);
+    __builtin_prefetch(link->next);
+}
+
 /* Goes round the QPs from where it last stopped, until one has completed something. */
 static DAPL_NOINLINE DAPL_HOT bool go_round(struct dapl_cq *cq)
 {
@@ -42,6 +59,8 @@ static DAPL_NOINLINE DAPL_HOT bool go_round(struct dapl_cq *cq)
     for (uint32_t left = cq->member_count; left && cq->effort < enough; left--, cq->effort++) {
         struct dapl_list *link = cq->last_polled->next;
         cq->last_polled = link = link == &cq->members ? link->next : link;
+        if (cq->member_count >= MANY_MEMBERS)
+            fetch_ahead(cq, link);
         if (soft_visit(qp_of(link), cq))
             return true;
     }

@@ -284,6 +284,7 @@ static void run_task(struct dapl_task *task)
 void soft_progress_init(struct dapl_qp *qp)
 {
     qp->members[0].qp = qp->members[1].qp = qp;
+    qp->members[0].lock = qp->members[1].lock = qp->lock;
     qp->task.run = run_task;
 }
 

@@ -30,9 +30,9 @@ DAPL_INLINE bool soft_short_post(struct dapl_qp *qp, enum soft_form form, DAT_LM
                  !soft_shm_claim(shm, form, &frame, &claim)))
         return false;
     const uint32_t outstanding = qp->out.next - qp->out.acked;
-    const bool in_burst = outstanding >= SOFT_UNACKNOWLEDGED_MAX;
-    claim.lead |=
-        (outstanding >= SOFT_STREAM_DEPTH ? SOFT_IN_STREAM : 0) | soft_lines_hint(size, in_burst);
+    const bool in_dialogue = outstanding < SOFT_UNACKNOWLEDGED_MAX && qp->polled;
+    claim.lead |= (outstanding >= SOFT_STREAM_DEPTH ? SOFT_IN_STREAM : 0) |
+                  soft_lines_hint(size, in_dialogue);
     /* Programs set a flag in the last byte just before they post: a wide load of it would stall. */
     if (size <= SOFT_SHORT_INLINE_MAX)
         soft_copy_in_order(claim.bytes, soft_pointer(segment.virtual_address), size);
@@ -43,7 +43,7 @@ DAPL_INLINE bool soft_short_post(struct dapl_qp *qp, enum soft_form form, DAT_LM
     qp->in.ack_sent = frame.ack;
     qp->counters.short_path++;
     qp->idle_polls = 0;
-    soft_lines_fetch(shm, size, in_burst);
+    soft_lines_fetch(shm, size, in_dialogue);
     soft_shm_notify(shm, SOFT_WAKE_FOR_WORK);
     return true;
 }

@@ -35,6 +35,7 @@ static DAPL_NOINLINE bool take_turn(struct dapl_qp *qp, struct dapl_cq *cq)
     qp->polling = NULL;
     if (is_overdue && !cost)
         soft_progress_remind(qp);
+    qp->members[cq != qp->request_cq].next_slot = qp->shm ? soft_shm_oldest_slot(qp->shm) : NULL;
     cq->found_work |= cost != 0;
     cq->found_bulk |= cost > SOFT_CHUNK_MAX;
     cq->effort +=
