@@ -69,8 +69,13 @@ void dapl_tp_cq_destroy(struct dapl_cq *cq);
  * fd unreadable again. The waiter and the progress thread may both be watching it.
  */
 enum dapl_yield dapl_tp_cq_poll(struct dapl_cq *cq, DAT_EVENT *event);
-/* The part of poll that makes no call, and so saves no registers. It may always return false. */
+/*
+ * The part of poll that makes no call, and so saves no registers: it takes a plain success that an
+ * earlier poll has left, or returns false. Dequeue tries it first if the transport says that it
+ * pays.
+ */
 bool dapl_tp_cq_take(struct dapl_cq *cq, DAT_EVENT *event);
+extern const bool dapl_tp_cq_take_pays;
 int dapl_tp_cq_fd(const struct dapl_cq *cq);
 void dapl_tp_cq_arm(struct dapl_cq *cq, bool solicited_only);
 void dapl_tp_cq_acknowledge(struct dapl_cq *cq);

@@ -71,6 +71,8 @@ DAPL_HOT DAT_RETURN dapl_evd_dequeue(DAT_EVD_HANDLE handle, DAT_EVENT *event)
     struct dapl_evd *evd = handle;
     if (unlikely(!event) || !dapl_lock_short_path(&evd->object.lock, DAPL_RANK_EVD))
         return dequeue_long(evd, event);
+    if (!dapl_tp_cq_take_pays)
+        return dapl_object_unlock(&evd->object, take_from_cq(evd, event));
     if (!dapl_tp_cq_take(evd->cq, event))
         return poll_and_unlock(evd, event);
     return dapl_object_unlock(&evd->object, hand_out(evd, event));

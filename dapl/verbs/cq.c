@@ -205,6 +205,8 @@ static DAPL_NOINLINE DAPL_HOT enum dapl_yield poll_batch(struct dapl_cq *cq, DAT
     return wc ? deliver(cq, wc, event) : DAPL_YIELD_NOTHING;
 }
 
+const bool dapl_tp_cq_take_pays = false;
+
 bool dapl_tp_cq_take(struct dapl_cq *cq, DAT_EVENT *event)
 {
     (void)cq;

@@ -112,6 +112,8 @@ void dapl_tp_cq_destroy(struct dapl_cq *cq)
     free(cq);
 }
 
+const bool dapl_tp_cq_take_pays = false;
+
 bool dapl_tp_cq_take(struct dapl_cq *cq, DAT_EVENT *event)
 {
     (void)cq;

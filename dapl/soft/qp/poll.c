@@ -106,6 +106,8 @@ DAPL_INLINE bool take_if_plain(struct dapl_cq *cq, DAT_EVENT *event)
     return true;
 }
 
+const bool dapl_tp_cq_take_pays = true;
+
 bool dapl_tp_cq_take(struct dapl_cq *cq, DAT_EVENT *event)
 {
     return likely(cq->ready.first) && take_if_plain(cq, event);
