@@ -26,6 +26,7 @@ struct dapl_cm {
     struct dapl_watch watch;
     struct dapl_timer delay_timer; /* for DAPL_INJECT */
     struct cma_workers workers;
+    bool lacks_ibacm;
     struct dapl_list orphans; /* connections that the core has released; close.c says why */
 };
 

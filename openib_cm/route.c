@@ -24,11 +24,17 @@ static int look_up_route(struct cma_call *call)
     return DAPL_TRY(-1, rdma_resolve_route, conn->id, conn->route_timeout_ms);
 }
 
-/* librdmacm asks ibacm first, even on RoCE, and waits for the answer without limit. */
-static bool route_may_wait(const struct dapl_device *device)
+/*
+ * librdmacm asks ibacm first, even on RoCE, and waits for the answer without limit. It looks for
+ * ibacm only once, no later than for our first route.
+ */
+static bool route_may_wait(struct dapl_cm *cm)
 {
-    return !device->is_iwarp && (device->port_attr.link_layer != IBV_LINK_LAYER_ETHERNET ||
-                                 access("/run/ibacm.sock", F_OK) == 0);
+    const struct dapl_device *device = cm->ia->device;
+    if (device->is_iwarp || device->port_attr.link_layer != IBV_LINK_LAYER_ETHERNET)
+        return !device->is_iwarp;
+    cm->lacks_ibacm = cm->lacks_ibacm || access("/run/ibacm.sock", F_OK) != 0;
+    return !cm->lacks_ibacm;
 }
 
 static int resolve_route(struct cma_conn *conn)
@@ -42,7 +48,7 @@ static int resolve_route(struct cma_conn *conn)
                         &conn->own_path, sizeof(conn->own_path));
     conn->route_timeout_ms = (int)settings->route_timeout_ms;
     conn->call.run = look_up_route;
-    return route_may_wait(conn->cm->ia->device) ? cma_call_start(&conn->cm->workers, &conn->call)
+    return route_may_wait(conn->cm) ? cma_call_start(&conn->cm->workers, &conn->call)
                                                 : look_up_route(&conn->call);
 }
 
