@@ -49,7 +49,7 @@ static int resolve_route(struct cma_conn *conn)
     conn->route_timeout_ms = (int)settings->route_timeout_ms;
     conn->call.run = look_up_route;
     return route_may_wait(conn->cm) ? cma_call_start(&conn->cm->workers, &conn->call)
-                                                : look_up_route(&conn->call);
+                                    : look_up_route(&conn->call);
 }
 
 enum cma_route_status cma_route_start(struct cma_conn *conn)

@@ -7,6 +7,7 @@
 #include <sys/param.h>
 
 enum { ROUND_MAX = 24, LARGEST = 1200 << 10, AREA = 4 << 20, TAIL = 4096 };
+enum { POLLS_FOR_A_LEASE = 100 };
 
 enum manner { POLL, SPIN, SLEEP, MANNERS };
 
@@ -185,6 +186,61 @@ TEST_EACH(every_byte_arrives_in_order_however_the_target_waits, mixes)
             take_success(end->receives, round.manner == SLEEP);
         memset(sink.bytes, 0, extent);
         memset(wanted, 0, extent);
+    }
+    side_meet(&side);
+    side_finish(&side);
+}
+
+/* Round the lengths at which a direct copy is shared, and at which it is cut into parts. */
+static const uint32_t long_sizes[] = {65536, 65537, 1 << 20, (1 << 20) + 1, (1 << 20) + 65537};
+
+static const struct long_kind {
+    const char *name;
+    bool sends;
+} long_kinds[] = {{"send", true}, {"write_with_immediate_data", false}};
+
+static void post_long_transfers(struct side *side, const void *plan)
+{
+    const struct long_kind *kind = plan;
+    const struct end *end = &side->end;
+    side_connect(side);
+    const struct region source = region_make(end->node, LARGEST, LOCAL_ACCESS);
+    const struct region target = side_swap(side, &source);
+    for (int n = 0; n < options.count; n++) {
+        const uint32_t size = long_sizes[n % COUNT(long_sizes)];
+        pattern_fill(source.bytes, size, n);
+        side_meet(side);
+        if (kind->sends)
+            OK(dat_ep_post_send(end->ep, 1, LOCAL(source, 0, size), COOKIE(0), 0));
+        else
+            OK(dat_ib_post_rdma_write_immed(end->ep, 1, LOCAL(source, 0, size), COOKIE(0),
+                                            REMOTE(target, 0, size), n, 0));
+        take_success(end->requests, false);
+    }
+    side_meet(side);
+}
+
+TEST_EACH(a_poller_gets_the_last_byte_and_no_more_of_a_direct, long_kinds)
+{
+    setenv("DAPL_SOFT_LEASE", "always", 1);
+    setenv("DAPL_SOFT_RING_MAX", "0", 1);
+    struct side side = side_fork(post_long_transfers, row);
+    const struct end *end = &side.end;
+    side_connect(&side);
+    const struct region sink = region_make(end->node, LARGEST, ALL_ACCESS);
+    side_swap(&side, &sink);
+    for (int n = 0; n < options.count; n++) {
+        const uint32_t size = long_sizes[n % COUNT(long_sizes)];
+        memset(sink.bytes, 0, LARGEST);
+        OK(dat_ep_post_recv(end->ep, row->sends, LOCAL(sink, 0, LARGEST), COOKIE(0), 0));
+        for (int i = 0; i < POLLS_FOR_A_LEASE; i++)
+            expect_empty(end->receives);
+        side_meet(&side);
+        const DAT_EVENT event = poll_event(end->receives);
+        EQUAL(DTO(event).status, DAT_DTO_SUCCESS);
+        EQUAL(DTO(event).transfered_length, size);
+        expect_pattern(sink.bytes, size, n);
+        expect_zeros(sink.bytes + size, LARGEST - size);
     }
     side_meet(&side);
     side_finish(&side);
