@@ -4,7 +4,7 @@
 #include "dapl/soft/qp/yield.h"
 
 /* Effort is counted in visits that find nothing. */
-enum { EFFORT_PER_CLOCK = 32, EFFORT_UNDER_LEASE = 512, EFFORT_PER_POLL = 1024 };
+enum { EFFORT_PER_CLOCK = 32, EFFORT_UNDER_LEASE = 256, EFFORT_PER_POLL = 1024 };
 enum { MANY_MEMBERS = 16, MEMBERS_AHEAD = 4 };
 
 /* About what it costs to set its timer and to end it. A short exchange does better without. */
