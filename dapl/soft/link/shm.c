@@ -13,9 +13,8 @@
 #include "dapl/util/random.h"
 
 enum { WAKE_UP = 'w', REMINDER = 'r' };
-enum {
-    PART_MAX = 16 << 10
-}; /* of what takes several slots: the peer empties one as we fill the next */
+/* Of a payload that takes several slots: the peer empties one as we fill the next. */
+enum { PART_MAX = 16 << 10 };
 
 static struct soft_shm *shm_of(struct soft_link *link)
 {

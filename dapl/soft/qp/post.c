@@ -29,8 +29,6 @@ DAPL_INLINE struct soft_request *record(struct dapl_qp *qp, struct dapl_dto *dto
     slot->flags = frames[request->op].flags |
                   (request->flags & DAT_COMPLETION_SOLICITED_WAIT_FLAG ? SOFT_SOLICITED : 0);
     slot->fenced = request->flags & DAT_COMPLETION_BARRIER_FENCE_FLAG;
-    if (request->op == DAPL_OP_SEND)
-        return slot;
     slot->address = request->remote_address;
     slot->key = request->remote_key;
     if (request->op > DAPL_OP_RECEIVE) {

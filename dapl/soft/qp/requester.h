@@ -20,6 +20,22 @@ void soft_requester_answered(struct dapl_qp *qp);
 /* Completes the oldest with this status, and breaks the connection. */
 void soft_requester_fail(struct dapl_qp *qp, DAT_DTO_COMPLETION_STATUS status);
 
+/* None of them waits for a response. The list is closed only once. */
+DAPL_INLINE void soft_requester_append_acknowledged(struct soft_requester *out,
+                                                    struct soft_work_list *ready)
+{
+    struct soft_request *requests = out->requests;
+    struct soft_work **end = ready->end;
+    const uint32_t acked = out->acked, mask = out->mask;
+    for (uint32_t done = out->done; done != acked; done++) {
+        *end = &requests[done & mask].work;
+        end = &(*end)->next;
+    }
+    *end = NULL;
+    ready->end = end;
+    out->done = acked;
+}
+
 /* `ready` is the request CQ's list, if the caller knows that it may add to that; or NULL. */
 DAPL_INLINE void soft_requester_complete_acknowledged(struct dapl_qp *qp,
                                                       struct soft_work_list *ready)
@@ -27,11 +43,7 @@ DAPL_INLINE void soft_requester_complete_acknowledged(struct dapl_qp *qp,
     struct soft_requester *out = &qp->out;
     uint32_t done = out->done;
     if (ready && likely(!out->reads)) {
-        struct soft_request *const requests = out->requests;
-        struct soft_work **end = ready->end;
-        for (const uint32_t acked = out->done = out->acked, mask = out->mask; done != acked; done++)
-            end = &(*end = &requests[done & mask].work)->next;
-        *(ready->end = end) = NULL;
+        soft_requester_append_acknowledged(out, ready);
         return;
     }
     for (const uint32_t acked = out->acked; done != acked; done++) {
