@@ -1,7 +1,7 @@
 /* The stores that move cache lines, on any processor: they must spare every byte that is in use. */
 #include "test/soft/side.h"
 
-#include "dapl/soft/link/lines.h"
+#include "dapl/soft/link/shm.h"
 
 enum { STEPS = 4000 };
 
@@ -36,7 +36,7 @@ static bool put(struct ring *ring, uint32_t size)
     pattern_fill(claim.bytes, size, number);
     ring->sizes[number % SOFT_SLOTS] = size;
     soft_publish(&claim);
-    soft_lines_fetch(&ring->writer, size, true);
+    soft_shm_fetch_lines(&ring->writer, size, true);
     return true;
 }
 
@@ -48,7 +48,7 @@ static void take(struct ring *ring)
     const struct soft_message message = soft_shm_peek(reader, lead, soft_form_of(lead));
     EQUAL(message.size, ring->sizes[reader->slots_taken % SOFT_SLOTS]);
     expect_pattern(message.bytes, message.size, reader->slots_taken);
-    soft_lines_give_back(reader, &message);
+    soft_shm_give_back_lines(reader, &message);
     soft_shm_consume(reader, &message);
     reader->mine->slots_taken = reader->slots_taken;
     reader->mine->bytes_taken = reader->bytes_taken;

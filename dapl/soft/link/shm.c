@@ -7,7 +7,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "dapl/soft/link/lines.h"
 #include "dapl/util/cancel.h"
 #include "dapl/util/inject.h"
 #include "dapl/util/random.h"
@@ -110,7 +109,7 @@ static int32_t shm_read(struct soft_link *link, const struct soft_pieces *to, ui
     struct soft_shm *shm = shm_of(link);
     if (to)
         soft_pieces_scatter(to, shm->current.bytes, left);
-    soft_lines_give_back(shm, &shm->current);
+    soft_shm_give_back_lines(shm, &shm->current);
     soft_shm_consume(shm, &shm->current);
     if (soft_shm_owes_report(shm))
         soft_shm_report(shm);

@@ -6,6 +6,7 @@
 #ifndef DAPL_SOFT_SHM_H
 #define DAPL_SOFT_SHM_H
 
+#include "dapl/soft/link/lines.h"
 #include "dapl/soft/link/link.h"
 #include "dapl/soft/link/ring.h"
 
@@ -101,7 +102,7 @@ DAPL_INLINE uint32_t soft_whole_lines(uint32_t size)
     return (size + DAPL_CACHE_LINE - 1) & -DAPL_CACHE_LINE;
 }
 
-/* One more stays empty, for soft_lines_fetch. */
+/* One more stays empty, for soft_shm_fetch_lines. */
 DAPL_INLINE bool soft_shm_has_slots(struct soft_shm *shm, uint32_t count)
 {
     if (unlikely(shm->slot_limit - shm->slots_put < count))
@@ -175,6 +176,30 @@ DAPL_INLINE void soft_publish(const struct soft_claim *claim)
     soft_release(&claim->slot->lead, claim->lead);
 }
 
+enum { SOFT_SLOTS_AHEAD = 2, SOFT_BYTES_AHEAD = 4096 };
+
+/* For a message's slot: whether the peer can save itself the trouble of giving its payload back. */
+DAPL_INLINE uint32_t soft_fetch_hint(uint32_t size, bool in_dialogue)
+{
+    const bool fetches = size > SOFT_SHORT_INLINE_MAX && size <= SOFT_BYTES_AHEAD && in_dialogue;
+    return fetches ? SOFT_FETCHES_LINES : 0;
+}
+
+/* After a message has gone: fetches the lines for another of that size. */
+DAPL_INLINE void soft_shm_fetch_lines(const struct soft_shm *shm, uint32_t size, bool in_dialogue)
+{
+    /* A store waits for its line, which is free only while we have to wait for a reply anyway. */
+    const bool stores = shm->stores_move_lines && in_dialogue;
+    const uint32_t slot = shm->slots_put + (stores ? 0 : SOFT_SLOTS_AHEAD);
+    soft_lines_take(&shm->out_slots[slot % SOFT_SLOTS], sizeof(union soft_slot), stores);
+    if (size <= SOFT_SHORT_INLINE_MAX)
+        return;
+    const uint32_t start = shm->bytes_put % SOFT_RING_BYTES;
+    const uint32_t room = DAPL_MIN(shm->byte_limit - shm->bytes_put, SOFT_RING_BYTES - start);
+    soft_lines_take(shm->out_bytes + start,
+                    DAPL_MIN(DAPL_MIN(size, SOFT_BYTES_AHEAD), room & -DAPL_CACHE_LINE), stores);
+}
+
 DAPL_INLINE union soft_slot *soft_shm_oldest_slot(const struct soft_shm *shm)
 {
     return &shm->in_slots[shm->slots_taken % SOFT_SLOTS];
@@ -233,6 +258,17 @@ DAPL_INLINE struct soft_message soft_shm_peek(const struct soft_shm *shm, uint32
         message.bytes_step = start + soft_whole_lines(message.size) - shm->bytes_taken;
     }
     return message;
+}
+
+/* After a message's payload has been read, and before the peer is told so. */
+DAPL_INLINE void soft_shm_give_back_lines(const struct soft_shm *shm,
+                                          const struct soft_message *message)
+{
+    if (!shm->stores_move_lines)
+        return;
+    soft_lines_take(message->slot, sizeof(*message->slot), true);
+    if (message->wants_lines_back)
+        soft_lines_take(message->bytes, message->size, true);
 }
 
 DAPL_INLINE void soft_shm_consume(struct soft_shm *shm, const struct soft_message *message)

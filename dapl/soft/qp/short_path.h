@@ -6,7 +6,6 @@
 #ifndef DAPL_SOFT_SHORT_PATH_H
 #define DAPL_SOFT_SHORT_PATH_H
 
-#include "dapl/soft/link/lines.h"
 #include "dapl/soft/qp/direct.h"
 #include "dapl/soft/qp/requester.h"
 #include "dapl/soft/qp/responder.h"
@@ -32,7 +31,7 @@ DAPL_INLINE bool soft_short_post(struct dapl_qp *qp, enum soft_form form, DAT_LM
     const uint32_t outstanding = qp->out.next - qp->out.acked;
     const bool in_dialogue = outstanding < SOFT_UNACKNOWLEDGED_MAX && qp->polled;
     claim.lead |= (outstanding >= SOFT_STREAM_DEPTH ? SOFT_IN_STREAM : 0) |
-                  soft_lines_hint(size, in_dialogue);
+                  soft_fetch_hint(size, in_dialogue);
     /* Programs set a flag in the last byte just before they post: a wide load of it would stall. */
     if (size <= SOFT_SHORT_INLINE_MAX)
         soft_copy_in_order(claim.bytes, soft_pointer(segment.virtual_address), size);
@@ -43,7 +42,7 @@ DAPL_INLINE bool soft_short_post(struct dapl_qp *qp, enum soft_form form, DAT_LM
     qp->in.ack_sent = frame.ack;
     qp->counters.short_path++;
     qp->idle_polls = 0;
-    soft_lines_fetch(shm, size, in_dialogue);
+    soft_shm_fetch_lines(shm, size, in_dialogue);
     soft_shm_notify(shm, SOFT_WAKE_FOR_WORK);
     return true;
 }
@@ -110,7 +109,7 @@ DAPL_INLINE bool soft_short_take(struct dapl_qp *qp, struct soft_message message
                 !soft_short_count(qp, &message, ready)))
             return false;
         soft_copy_in_order(soft_pointer(message.address), message.bytes, message.size);
-        soft_lines_give_back(qp->shm, &message);
+        soft_shm_give_back_lines(qp->shm, &message);
         return true;
     }
 
@@ -128,7 +127,7 @@ DAPL_INLINE bool soft_short_take(struct dapl_qp *qp, struct soft_message message
     if (ready)
         soft_work_append(ready, receive);
     soft_copy_in_order(soft_pointer(segment->virtual_address), message.bytes, message.size);
-    soft_lines_give_back(qp->shm, &message);
+    soft_shm_give_back_lines(qp->shm, &message);
     if (!ready)
         soft_qp_complete(qp, qp->receive_cq, receive);
     return true;
