@@ -64,14 +64,30 @@ static DAPL_NOINLINE DAPL_HOT void send_at_length(struct dapl_qp *qp, struct sof
         soft_progress_post(qp);
 }
 
-/* The same with its constants folded, for a request that fits one slot and a peer that polls. */
+/* For a plain send or write of one segment. It is out of line, to leave send_small its registers.
+ */
+static DAPL_NOINLINE DAPL_HOT void send_medium(struct dapl_qp *qp, struct soft_request *request)
+{
+    const DAT_LMR_TRIPLET segment = request->work.first;
+    DAPL_ASSUME(request->type == SOFT_SEND || request->type == SOFT_WRITE);
+    if (unlikely(!qp->steady || segment.segment_length <= SOFT_SHORT_INLINE_MAX ||
+                 segment.segment_length > qp->ring_max ||
+                 !(soft_shm_peer_attention(qp->shm) & SOFT_POLLED) ||
+                 !soft_short_post(qp, request->type, segment, request)))
+        send_at_length(qp, request);
+}
+
+DAPL_INLINE bool is_plain(const struct dapl_request *request)
+{
+    return request->segment_count == 1 && request->op <= DAPL_OP_WRITE &&
+           !(request->flags &
+             (DAT_COMPLETION_SOLICITED_WAIT_FLAG | DAT_COMPLETION_BARRIER_FENCE_FLAG));
+}
+
+/* The short path with its constants folded, for a plain request that fits one slot. */
 DAPL_INLINE bool send_small(struct dapl_qp *qp, const struct dapl_request *request,
                             const struct soft_request *recorded)
 {
-    if (unlikely(request->segment_count != 1 || request->op > DAPL_OP_WRITE ||
-                 (request->flags &
-                  (DAT_COMPLETION_SOLICITED_WAIT_FLAG | DAT_COMPLETION_BARRIER_FENCE_FLAG))))
-        return false;
     const DAT_LMR_TRIPLET segment = recorded->work.first;
     DAPL_ASSUME(qp->small_max <= SOFT_SHORT_INLINE_MAX);
     return likely(segment.segment_length - 1 < qp->small_max) &&
@@ -86,8 +102,10 @@ int dapl_tp_post_request(struct dapl_qp *qp, struct dapl_dto *dto,
     struct soft_request *recorded = record(qp, dto, request);
     if (request->op == DAPL_OP_SEND_DATAGRAM)
         soft_datagram_send(qp, recorded, request->ah, request->remote_qpn);
-    else if (unlikely(!send_small(qp, request, recorded)))
+    else if (unlikely(!is_plain(request)))
         send_at_length(qp, recorded);
+    else if (unlikely(!send_small(qp, request, recorded)))
+        send_medium(qp, recorded);
     return 0;
 }
 
