@@ -161,7 +161,8 @@ static void begin_request(struct dapl_qp *qp, const struct soft_frame *frame)
 static bool may_be_placed(const struct dapl_qp *qp, const struct soft_frame *frame)
 {
     return qp->shm && qp->shm->peer_thread && frame->type <= SOFT_WRITE &&
-           !(frame->flags & SOFT_INVALIDATE) && frame->size <= frame->total;
+           !(frame->flags & SOFT_INVALIDATE) && frame->size <= frame->total &&
+           (frame->size || soft_takes_receive(frame->type, frame->flags));
 }
 
 /* An ASK is answered like a request that was dropped. */
