@@ -7,7 +7,6 @@
 #include <sys/param.h>
 
 enum { ROUND_MAX = 24, LARGEST = 1200 << 10, AREA = 4 << 20, TAIL = 4096 };
-enum { POLLS_FOR_A_LEASE = 100 };
 
 enum manner { POLL, SPIN, SLEEP, MANNERS };
 
@@ -233,8 +232,7 @@ TEST_EACH(a_poller_gets_the_last_byte_and_no_more_of_a_direct, long_kinds)
         const uint32_t size = long_sizes[n % COUNT(long_sizes)];
         memset(sink.bytes, 0, LARGEST);
         OK(dat_ep_post_recv(end->ep, row->sends, LOCAL(sink, 0, LARGEST), COOKIE(0), 0));
-        for (int i = 0; i < POLLS_FOR_A_LEASE; i++)
-            expect_empty(end->receives);
+        poll_for_a_while(end->receives);
         side_meet(&side);
         const DAT_EVENT event = poll_event(end->receives);
         EQUAL(DTO(event).status, DAT_DTO_SUCCESS);

@@ -6,7 +6,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-enum { CLOSES = 1000, LAST_WORDS = 24, POLLS = 2000, LARGE = 4 << 20 };
+enum { CLOSES = 1000, LAST_WORDS = 24, LARGE = 4 << 20 };
 
 static const struct operation {
     const char *name;
@@ -14,12 +14,6 @@ static const struct operation {
 } operations[] = {{"send", false, false}, {"write", true, false}, {"send_to_an_srq", false, true}};
 
 /* Long enough for the provider to count on this thread, where it has a processor to itself. */
-static void poll_for_a_while(DAT_EVD_HANDLE evd)
-{
-    for (int i = 0; i < POLLS; i++)
-        expect_empty(evd);
-}
-
 static void post(const struct side *side, bool writes, const struct region *source,
                  const struct region *target, size_t size)
 {

@@ -84,6 +84,13 @@ void side_connect(struct side *side)
     expect_established(&side->end);
 }
 
+void poll_for_a_while(DAT_EVD_HANDLE evd)
+{
+    enum { POLLS = 2000 };
+    for (int i = 0; i < POLLS; i++)
+        expect_empty(evd);
+}
+
 struct region region_of(const struct node *node, unsigned char *bytes, size_t size)
 {
     struct region region = {.bytes = bytes, .size = size};

@@ -25,6 +25,9 @@ struct region side_swap(const struct side *side, const struct region *region);
 /* Makes side->end, or resets it, and connects it: the parent accepts. */
 void side_connect(struct side *side);
 
+/* Long enough to earn a lease. The EVD has to stay empty. */
+void poll_for_a_while(DAT_EVD_HANDLE evd);
+
 /* Registers memory that the caller keeps. */
 struct region region_of(const struct node *node, unsigned char *bytes, size_t size);
 

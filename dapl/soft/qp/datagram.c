@@ -103,8 +103,7 @@ DAPL_NOINLINE void soft_datagram_send(struct dapl_qp *qp, struct soft_request *r
     struct soft_work *work = &request->work;
     if (qp->state != SOFT_QP_RUNNING)
         return;
-    const struct soft_span span = {soft_work_segments(work), 0, work->dto->length,
-                                   DAT_MEM_PRIV_LOCAL_READ_FLAG};
+    const struct soft_span span = soft_span_of(work, 0, DAT_MEM_PRIV_LOCAL_READ_FLAG);
     struct soft_pieces payload;
     if (work->dto->length > SOFT_DATAGRAM_MAX) {
         soft_requester_fail(qp, DAT_DTO_ERR_LOCAL_LENGTH);

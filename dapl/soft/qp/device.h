@@ -34,7 +34,7 @@ struct dapl_device {
     /* lease.h */
     struct soft_lease_timer lease_timers[2];
     struct dapl_lock lease_lock; /* a leaf, which guards the rest */
-    struct dapl_list leases;     /* CQs; the first ends soonest */
+    struct dapl_list leases;     /* CQs, in the order of their last renewal */
     bool timer_in_use;           /* which of the two */
     uint64_t timer_end;          /* what that is set to, or 0 */
 };

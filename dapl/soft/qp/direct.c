@@ -72,9 +72,8 @@ enum soft_direct soft_direct_move(struct dapl_qp *qp, const struct soft_request 
     const uint32_t right = sends   ? DAT_MEM_PRIV_LOCAL_WRITE_FLAG
                            : reads ? DAT_MEM_PRIV_REMOTE_READ_FLAG
                                    : DAT_MEM_PRIV_REMOTE_WRITE_FLAG;
-    const struct soft_span span = {soft_work_segments(work), qp->out.offset, work->dto->length,
-                                   reads ? DAT_MEM_PRIV_LOCAL_WRITE_FLAG
-                                         : DAT_MEM_PRIV_LOCAL_READ_FLAG};
+    const struct soft_span span = soft_span_of(
+        work, qp->out.offset, reads ? DAT_MEM_PRIV_LOCAL_WRITE_FLAG : DAT_MEM_PRIV_LOCAL_READ_FLAG);
     struct soft_pieces pieces;
     if ((sends && !aim_at_receive(qp, copy)) || !soft_cross_find_grant(shm, copy, right) ||
         !soft_span_map(&qp->keys, &span, span.total - span.offset, &pieces))

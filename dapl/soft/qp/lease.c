@@ -9,7 +9,8 @@
 #define MARGIN (SOFT_LEASE_TIME / 4)
 #define PERIOD (SOFT_LEASE_TIME - MARGIN)
 
-static struct soft_lease *soonest(const struct dapl_device *device)
+/* A later one may end sooner, but this one ends within SOFT_LEASE_TIME of that one's renewal. */
+static struct soft_lease *oldest(const struct dapl_device *device)
 {
     return dapl_list_is_empty(&device->leases)
                ? NULL
@@ -26,9 +27,9 @@ static void set_timer(const struct soft_lease_timer *timer, uint64_t time)
  * Linux programs the processor's timer twice to move one of ours, but once to set a later one and
  * stop the first. In a virtual machine each time costs microseconds.
  */
-static void time_soonest(struct dapl_device *device)
+static void time_oldest(struct dapl_device *device)
 {
-    const struct soft_lease *lease = soonest(device);
+    const struct soft_lease *lease = oldest(device);
     const uint64_t end = lease ? lease->end : 0;
     if (end == device->timer_end)
         return;
@@ -45,7 +46,7 @@ static void set_end(struct dapl_device *device, struct soft_lease *lease, uint64
     lease->end = end;
     if (end)
         dapl_list_append(&device->leases, &lease->link);
-    time_soonest(device);
+    time_oldest(device);
 }
 
 void soft_lease_keep(struct dapl_device *device, struct soft_lease *lease, uint64_t now)
@@ -78,7 +79,7 @@ void soft_lease_refuse(struct dapl_device *device, struct soft_lease *lease, uin
 struct soft_lease *soft_lease_take_expired(struct dapl_device *device)
 {
     dapl_lock(&device->lease_lock);
-    struct soft_lease *lease = soonest(device);
+    struct soft_lease *lease = oldest(device);
     if (lease && lease->end <= dapl_now())
         set_end(device, lease, 0);
     else

@@ -64,8 +64,7 @@ static DAPL_NOINLINE DAPL_HOT void send_at_length(struct dapl_qp *qp, struct sof
         soft_progress_post(qp);
 }
 
-/* For a plain send or write of one segment. It is out of line, to leave send_small its registers.
- */
+/* For a plain request. It is out of line, to leave send_small its registers. */
 static DAPL_NOINLINE DAPL_HOT void send_medium(struct dapl_qp *qp, struct soft_request *request)
 {
     const DAT_LMR_TRIPLET segment = request->work.first;

@@ -179,6 +179,13 @@ DAPL_INLINE struct soft_request *soft_request_at(const struct dapl_qp *qp, uint3
     return &qp->out.requests[position & qp->out.mask];
 }
 
+/* All that was posted, from `offset` on. */
+DAPL_INLINE struct soft_span soft_span_of(const struct soft_work *work, uint32_t offset,
+                                          uint32_t rights)
+{
+    return (struct soft_span){soft_work_segments(work), offset, work->dto->length, rights};
+}
+
 /* Adds the acknowledgement to a frame, and puts it on the link. False if there is no room. */
 bool soft_qp_put(struct dapl_qp *qp, struct soft_frame *frame, const struct soft_pieces *payload);
 bool soft_qp_put_header(struct dapl_qp *qp, struct soft_frame frame);

@@ -3,7 +3,7 @@
 #include "dapl/soft/qp/direct.h"
 
 enum { UNASKED_MAX = 4096 }; /* bytes that cost less to send twice than to ask about */
-enum { OWED_MAX = 64 };
+enum { OWED_MAX = 64 };      /* requests that one ACK may do for */
 
 static void complete_oldest(struct dapl_qp *qp, DAT_DTO_COMPLETION_STATUS status)
 {
@@ -25,8 +25,7 @@ struct soft_span *soft_requester_response_sink(struct dapl_qp *qp)
     if (out->done == out->acked)
         return NULL;
     const struct soft_work *work = &soft_request_at(qp, out->done)->work;
-    out->response = (struct soft_span){soft_work_segments(work), out->response.offset,
-                                       work->dto->length, DAT_MEM_PRIV_LOCAL_WRITE_FLAG};
+    out->response = soft_span_of(work, out->response.offset, DAT_MEM_PRIV_LOCAL_WRITE_FLAG);
     return &out->response;
 }
 
@@ -115,8 +114,8 @@ static uint32_t put_frame(struct dapl_qp *qp, const struct soft_request *request
 static uint32_t send_in_frames(struct dapl_qp *qp, const struct soft_request *request)
 {
     const struct soft_work *work = &request->work;
-    struct soft_span span = {soft_work_segments(work), qp->out.framed ? qp->out.offset : 0,
-                             work->dto->length, DAT_MEM_PRIV_LOCAL_READ_FLAG};
+    struct soft_span span =
+        soft_span_of(work, qp->out.framed ? qp->out.offset : 0, DAT_MEM_PRIV_LOCAL_READ_FLAG);
     if (!soft_wants_response(request->type))
         return put_frame(qp, request, &span, 0);
 
@@ -161,8 +160,8 @@ static void end_direct(struct dapl_qp *qp, const struct soft_request *request,
 /* If there is no room, the next step copies it. */
 static void send_last_byte(struct dapl_qp *qp, const struct soft_request *request)
 {
-    const struct soft_span rest = {soft_work_segments(&request->work), qp->out.offset,
-                                   request->work.dto->length, DAT_MEM_PRIV_LOCAL_READ_FLAG};
+    const struct soft_span rest =
+        soft_span_of(&request->work, qp->out.offset, DAT_MEM_PRIV_LOCAL_READ_FLAG);
     qp->counters.direct += put_frame(qp, request, &rest, SOFT_PLACED) != 0;
 }
 
