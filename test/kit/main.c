@@ -33,6 +33,15 @@ static bool should_keep_output(void)
     return !options.verbose && !getenv("DAPL_DBG_TYPE");
 }
 
+/* Its further lines are indented, which is how a log's summary knows that they belong to it. */
+static void show_ending(const struct test *test, const struct test_result *result)
+{
+    printf("%s %s: ", result->outcome == TEST_SKIPPED ? "skip" : "FAIL", test->name);
+    for (const char *at = result->message; *at; at++)
+        printf(*at == '\n' ? "%c    " : "%c", *at);
+    putchar('\n');
+}
+
 /* Many tests provoke the library's messages, which are of interest only after a failure. */
 static void show_output(const struct test_result *result)
 {
@@ -92,8 +101,7 @@ int main(int argc, char **argv)
         struct test_result result = test_run(test, keep_output);
         counts[result.outcome]++;
         if (result.outcome != TEST_PASSED)
-            printf("%s %s: %s\n", result.outcome == TEST_SKIPPED ? "skip" : "FAIL", test->name,
-                   result.message);
+            show_ending(test, &result);
         show_output(&result);
         fflush(stdout);
     }

@@ -1,9 +1,9 @@
 #define KIT_SOURCE
 #include "test/kit/process.h"
+#include "test/kit/log_file.h"
 
 #include <dirent.h>
 #include <malloc.h>
-#include <sys/mman.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -181,7 +181,7 @@ static void send_sanitizer_reports_to(int fd)
 void capture_begin(void)
 {
     fflush(NULL);
-    captured = memfd_create("output", MFD_CLOEXEC);
+    captured = log_file_make();
     saved_output = dup(STDOUT_FILENO);
     saved_error = dup(STDERR_FILENO);
     send_sanitizer_reports_to(saved_error);

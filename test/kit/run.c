@@ -1,5 +1,6 @@
 #define KIT_SOURCE
 #include "test/kit/run.h"
+#include "test/kit/log_file.h"
 #include "test/kit/process.h"
 
 #include <fcntl.h>
@@ -125,7 +126,7 @@ static void run_body(const struct test *test)
 
 static void begin_keeping_output(void)
 {
-    output_file = memfd_create("stderr", MFD_CLOEXEC);
+    output_file = log_file_make();
     real_stderr = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0);
     CHECK(output_file >= 0 && real_stderr >= 0 && dup2(output_file, STDERR_FILENO) >= 0);
 }

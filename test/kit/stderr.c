@@ -1,12 +1,13 @@
 #include "test/kit/stderr.h"
 
 #include <check.h>
-#include <sys/mman.h>
 #include <unistd.h>
+
+#include "test/kit/log_file.h"
 
 void divert_stderr(void)
 {
-    ck_assert_int_ge(dup2(memfd_create("stderr", 0), STDERR_FILENO), 0);
+    ck_assert_int_ge(dup2(log_file_make(), STDERR_FILENO), 0);
 }
 
 const char *stderr_text(void)

@@ -20,10 +20,26 @@ TEST(passes)
     CHECK(fputs("dapl[1]: provoked\nanother line\n", stderr) >= 0);
 }
 
+enum { LINES = 20000 };
+
+static void print_lines(void *unused, int index)
+{
+    (void)unused;
+    for (int i = 0; i < LINES; i++)
+        dprintf(index ? STDERR_FILENO : STDOUT_FILENO, "a line\n");
+}
+
+TEST(captures_every_line_of_threads_that_print_at_once)
+{
+    capture_begin();
+    in_parallel(2, print_lines, NULL);
+    EQUAL(strlen(capture_end()), 2 * LINES * strlen("a line\n"));
+}
+
 static void fail_here(void *unused, int index)
 {
     (void)unused;
-    FAIL("thread %d", index);
+    FAIL("thread %d\nsays more", index);
 }
 
 TEST(fatal_failure_on_another_thread)
