@@ -15,8 +15,9 @@ enum { MANY_MEMBERS = 16, MEMBERS_AHEAD = 4 };
 static DAPL_NOINLINE void read_clock(struct dapl_cq *cq)
 {
     const enum soft_lease_setting setting = cq->device->ia->settings.soft_lease;
-    const struct soft_spin spin = soft_note_polls(
-        cq->found_work, cq->needs_target ? REPLY_TIME_BY_SOCKET : REPLY_TIME_DIRECT);
+    const struct soft_peers peers = {cq->member_count,
+                                     cq->needs_target ? REPLY_TIME_BY_SOCKET : REPLY_TIME_DIRECT};
+    const struct soft_spin spin = soft_note_polls(cq->found_work, peers);
     const bool can_be_counted_on = cq->needs_target ? spin.returns_soon : spin.runs_alone;
     const bool is_worth_it = soft_lease_is_held(&cq->lease) || cq->found_bulk ||
                              (spin.wasted >= LEASE_COST && !cq->found_work);

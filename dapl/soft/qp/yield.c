@@ -39,8 +39,8 @@ static _Thread_local struct {
     uint32_t finds;          /* since the last yield */
     /* Finds and yields since another thread last ran, and since one last ran for long. */
     uint16_t alone, prompt;
-    uint16_t poor_turns; /* lost slices in a row, with little found between them */
-    uint16_t trials;     /* that have failed in a row */
+    uint32_t poor_turns; /* lost slices in a row, with little found between them */
+    uint32_t trials;     /* that have failed in a row */
 } thread;
 
 static atomic_uint progress_turns;
@@ -53,9 +53,10 @@ void soft_note_progress_turn(void)
 /*
  * Two pollers that each share a processor with a busy thread can fall out of step, and then never
  * run together unless one spins for long. Many pollers on one processor look the same, and there it
- * is waste. So it is tried, ever more rarely.
+ * is waste. So it is tried, ever more rarely; and the more peers there are, the less it is worth to
+ * be in step with one.
  */
-static uint64_t patience_after_lost_slice(uint64_t away, uint64_t reply_time)
+static uint64_t patience_after_lost_slice(uint64_t away, struct soft_peers peers)
 {
     const bool is_poor = thread.finds <= FEW_FINDS && away < FEW_SLICES;
     thread.poor_turns = is_poor ? thread.poor_turns + 1 : 0;
@@ -63,8 +64,8 @@ static uint64_t patience_after_lost_slice(uint64_t away, uint64_t reply_time)
         thread.trials = 0;
         return thread.finds * PATIENCE_PER_FIND;
     }
-    if (thread.poor_turns < (uint32_t)FIRST_TRIAL << 2 * thread.trials)
-        return DAPL_MAX(reply_time, thread.patience / 8);
+    if (thread.poor_turns < DAPL_MAX(peers.count, 1) * FIRST_TRIAL << 2 * thread.trials)
+        return DAPL_MAX(peers.reply_time, thread.patience / 8);
     thread.trials += thread.trials < TRIALS_MAX;
     thread.poor_turns = 0;
     return PATIENCE_MAX;
@@ -75,7 +76,7 @@ static void add_signs(uint16_t *signs, unsigned count)
     *signs = DAPL_MIN(*signs + count, SIGNS_ENOUGH);
 }
 
-static DAPL_COLD void yield(uint64_t start, uint64_t reply_time)
+static DAPL_COLD void yield(uint64_t start, struct soft_peers peers)
 {
     struct rusage usage;
     sched_yield();
@@ -97,12 +98,12 @@ static DAPL_COLD void yield(uint64_t start, uint64_t reply_time)
         return;
     }
     thread.patience =
-        away < TIME_SLICE_MIN ? thread.patience / 8 : patience_after_lost_slice(away, reply_time);
+        away < TIME_SLICE_MIN ? thread.patience / 8 : patience_after_lost_slice(away, peers);
     thread.switches = usage.ru_nivcsw;
     thread.finds = 0;
 }
 
-struct soft_spin soft_note_polls(bool found_work, uint64_t reply_time)
+struct soft_spin soft_note_polls(bool found_work, struct soft_peers peers)
 {
     uint64_t now = dapl_now();
     const uint64_t elapsed = now - thread.last_noted;
@@ -113,7 +114,7 @@ struct soft_spin soft_note_polls(bool found_work, uint64_t reply_time)
         add_signs(&thread.alone, 1);
         add_signs(&thread.prompt, 1);
     } else if (now - thread.idle_since >= thread.patience) {
-        yield(now, reply_time);
+        yield(now, peers);
         now = thread.idle_since;
     }
     thread.last_noted = now;
@@ -123,5 +124,5 @@ struct soft_spin soft_note_polls(bool found_work, uint64_t reply_time)
 
 void soft_note_empty_polls(void)
 {
-    soft_note_polls(false, 0);
+    soft_note_polls(false, (struct soft_peers){0});
 }

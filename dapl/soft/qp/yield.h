@@ -12,11 +12,14 @@ struct soft_spin {
     bool returns_soon; /* or to have it back soon */
 };
 
-/*
- * Call it every few dozen polls, saying whether they found anything, and how long a peer that is
- * running may take to answer. It may yield.
- */
-struct soft_spin soft_note_polls(bool found_work, uint64_t reply_time);
+/* Those whom a poller has heard from or sent to of late. */
+struct soft_peers {
+    uint32_t count;
+    uint64_t reply_time; /* how long one that is running may take to answer */
+};
+
+/* Call it every few dozen polls, saying whether they found anything. It may yield. */
+struct soft_spin soft_note_polls(bool found_work, struct soft_peers peers);
 /* The same, for an EVD that has no CQ. */
 void soft_note_empty_polls(void);
 void soft_note_progress_turn(void);
