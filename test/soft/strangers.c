@@ -217,41 +217,81 @@ static const struct bad_frame {
     {"continuation_of_nothing", {.type = SOFT_MORE, .size = 8}},
 };
 
-static void put_in_ring(int fd, int memory_fd, struct soft_frame frame)
+struct stranger {
+    int fd, memory_fd; /* no memory over TCP */
+    int frames_put;
+};
+
+static struct stranger connect_to(const struct end *victim, uint8_t flags)
 {
+    static const uint64_t nonce; /* as in the new memory */
+    const struct listener listener = findable_listener();
+    struct soft_greeting request = greeting(&listener, SOFT_REQUEST);
+    struct soft_greeting ready = greeting(&listener, SOFT_READY);
+    request.flags = ready.flags = flags;
+    request.pid = request.thread = getpid();
+    request.mapping = (uintptr_t)&nonce;
+    const struct stranger stranger = {
+        .fd = knock(&listener),
+        .memory_fd = path_is("tcp") ? -1 : make_memory(SOFT_SHARED_SIZE, true)};
+    say(stranger.fd, &request, sizeof(request), stranger.memory_fd);
+    OK(dat_cr_accept(next_request(&listener), victim->ep, 0, NULL));
+    expect_answer(stranger.fd, SOFT_ACCEPT);
+    say(stranger.fd, &ready, sizeof(ready), -1);
+    expect_established(victim);
+    return stranger;
+}
+
+static void put_frame(struct stranger *stranger, struct soft_frame frame)
+{
+    if (stranger->memory_fd < 0) {
+        say(stranger->fd, &frame, sizeof(frame), -1);
+        return;
+    }
     const uint32_t first_lap = SOFT_SLOTS, lead = first_lap | frame.size << SOFT_SIZE_SHIFT;
-    const off_t place = offsetof(struct soft_shared, ends[0].slots[0]);
-    EQUAL(pwrite(memory_fd, &frame, sizeof(frame), place + offsetof(union soft_slot, full.frame)),
-          sizeof(frame));
-    EQUAL(pwrite(memory_fd, &lead, sizeof(lead), place), sizeof(lead));
-    say(fd, "w", 1, -1);
+    const size_t slot_start = offsetof(struct soft_shared, ends[0].slots) +
+                              stranger->frames_put++ * sizeof(union soft_slot);
+    const size_t frame_start = slot_start + offsetof(union soft_slot, full.frame);
+    EQUAL(pwrite(stranger->memory_fd, &frame, sizeof(frame), frame_start), sizeof(frame));
+    EQUAL(pwrite(stranger->memory_fd, &lead, sizeof(lead), slot_start), sizeof(lead));
+    say(stranger->fd, "w", 1, -1);
 }
 
 TEST_EACH(only_its_own_connection_is_broken_by, bad_frames)
 {
     const struct pair bystanders = pair_connected();
-    const struct listener listener = findable_listener();
     const struct end victim = end_planned(server_node(), end_like(&bystanders.server));
-    const struct soft_greeting request = greeting(&listener, SOFT_REQUEST);
-    const struct soft_greeting ready = greeting(&listener, SOFT_READY);
-    const int fd = knock(&listener);
-    const int memory_fd = path_is("tcp") ? -1 : make_memory(SOFT_SHARED_SIZE, true);
     post_receives(&victim, 0, 1);
-    say(fd, &request, sizeof(request), memory_fd);
-    OK(dat_cr_accept(next_request(&listener), victim.ep, 0, NULL));
-    expect_answer(fd, SOFT_ACCEPT);
-    say(fd, &ready, sizeof(ready), -1);
-    expect_established(&victim);
-
-    if (memory_fd < 0)
-        say(fd, &row->frame, sizeof(row->frame), -1);
-    else
-        put_in_ring(fd, memory_fd, row->frame);
+    struct stranger stranger = connect_to(&victim, 0);
+    put_frame(&stranger, row->frame);
     expect_end(&victim, BROKEN);
     expect_flushed(victim.receives, 0, 1);
     expect_zeros(slot(&victim, 0), SLOT);
-    expect_hang_up(fd);
+    expect_hang_up(stranger.fd);
     expect_working(&bystanders.client, &bystanders.server);
+}
+
+static const struct bad_frame bad_claims[] = {
+    {"a_write_that_takes_no_receive", {.type = SOFT_WRITE, .flags = SOFT_PLACED, .total = 8}},
+    {"a_send_that_invalidates",
+     {.type = SOFT_SEND, .flags = SOFT_PLACED | SOFT_INVALIDATE, .total = 8}},
+    {"a_read", {.type = SOFT_READ, .flags = SOFT_PLACED, .total = 8}},
+    {"less_than_nothing", {.type = SOFT_SEND, .flags = SOFT_PLACED, .size = 16, .total = 8}},
+};
+
+TEST_EACH(one_that_may_copy_directly_is_cut_off_for_placing, bad_claims)
+{
+    require_cross_memory();
+    const struct end victim = end_make(server_node());
+    post_receives(&victim, 0, 2);
+    struct stranger stranger = connect_to(&victim, SOFT_GREETS_CROSS_MEMORY);
+    /* That this claim is believed shows that it may. */
+    put_frame(&stranger, (struct soft_frame){.type = SOFT_SEND, .flags = SOFT_PLACED, .total = 8});
+    EQUAL(DTO(next_event(victim.receives)).status, DAT_DTO_SUCCESS);
+    put_frame(&stranger, row->frame);
+    expect_end(&victim, BROKEN);
+    expect_flushed(victim.receives, 1, 1);
+    expect_hang_up(stranger.fd);
 }
 
 TEST(qualifier_works_though_another_program_has_its_port)
