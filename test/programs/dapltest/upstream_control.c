@@ -6,7 +6,7 @@
 #include "test/programs/dapltest/transaction.h"
 #include "test/programs/dapltest/upstream.h"
 
-enum { VERSION = 6, MESSAGE_BYTES = 8192, NAME_BYTES = 256 };
+enum { VERSION = 6, MESSAGE_BYTES = 8192, NAME_BYTES = 256, SERVER_CLOSE_US = 1000000 };
 enum { WIRE_TRANSACTION = 1, WIRE_PERFORMANCE = 2, WIRE_QUIT = 4 };
 enum { WIRE_READ, WIRE_WRITE, WIRE_SEND };
 enum message { CLIENT_INFO, COMMAND, SERVER_INFO, MESSAGES };
@@ -157,12 +157,25 @@ static uint32_t ask_for_test(struct session *session, const struct plan *plan)
     return answer.first_port;
 }
 
-/* The server has mostly disconnected by then; but told to quit, not until its tests have ended. */
+/*
+ * The server closes first: our close could overtake the acknowledgement of its answer, which it
+ * would report as an error. But told to quit, it stays until its other tests have ended.
+ */
+static void end_control(struct link *control)
+{
+    DAT_EVENT event;
+
+    if (dat_evd_wait(control->connection, SERVER_CLOSE_US, 1, &event, &(DAT_COUNT){0}) ==
+        DAT_SUCCESS)
+        return;
+    MUST(dat_ep_disconnect, control->ep, DAT_CLOSE_ABRUPT_FLAG);
+    await_event(control->connection, false, "the control connection to close");
+}
+
 void upstream_run_client(struct session *session, const struct plan *plan)
 {
     upstream_run(session, plan, ask_for_test(session, plan), NULL);
-    MUST(dat_ep_disconnect, session->control.ep, DAT_CLOSE_ABRUPT_FLAG);
-    await_event(session->control.connection, false, "the control connection to close");
+    end_control(&session->control);
     region_free(&messages);
 }
 
