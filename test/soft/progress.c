@@ -13,7 +13,6 @@ static const struct operation {
     bool writes, shares_receives;
 } operations[] = {{"send", false, false}, {"write", true, false}, {"send_to_an_srq", false, true}};
 
-/* Long enough for the provider to count on this thread, where it has a processor to itself. */
 static void post(const struct side *side, bool writes, const struct region *source,
                  const struct region *target, size_t size)
 {

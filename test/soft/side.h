@@ -25,7 +25,7 @@ struct region side_swap(const struct side *side, const struct region *region);
 /* Makes side->end, or resets it, and connects it: the parent accepts. */
 void side_connect(struct side *side);
 
-/* Long enough to earn a lease. The EVD has to stay empty. */
+/* Long enough to earn a lease, on a processor of its own. The EVD has to stay empty. */
 void poll_for_a_while(DAT_EVD_HANDLE evd);
 
 /* Registers memory that the caller keeps. */
