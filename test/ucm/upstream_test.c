@@ -113,6 +113,34 @@ TEST_EACH(connects_with_private_data_and_carries_traffic, roles)
     EQUAL(strlen(capture_end()), 0);
 }
 
+TEST_EACH(burst_of_requests_is_connected_and_closed, roles)
+{
+    enum { BURST = 8 };
+    const struct mixed *pairs[BURST];
+    for (int i = 0; i < BURST; i++)
+        pairs[i] = mixed_make(row->we_request);
+    for (int i = 0; i < BURST; i++)
+        OK(connect_with(pairs[i]->client, pairs[i]->listener, options.limit, sizeof(i), &i));
+    for (int taken = 0; taken < BURST; taken++) {
+        DAT_CR_HANDLE request = next_request(pairs[0]->listener);
+        int i;
+        memcpy(&i, request_parameters(request).private_data, sizeof(i));
+        CHECK(i >= 0 && i < BURST);
+        OK(dat_cr_accept(request, pairs[i]->server->ep, 0, NULL));
+    }
+    for (int i = 0; i < BURST; i++) {
+        expect_established(pairs[i]->client);
+        expect_established(pairs[i]->server);
+        expect_traffic_both_ways(pairs[i]);
+    }
+    for (int i = 0; i < BURST; i++)
+        OK(dat_ep_disconnect(pairs[i]->client->ep, ABRUPT));
+    for (int i = 0; i < BURST; i++) {
+        expect_event(pairs[i]->client->connection, DISCONNECTED);
+        expect_event(pairs[i]->server->connection, DISCONNECTED);
+    }
+}
+
 TEST_EACH(smaller_mtu_is_agreed_on, roles)
 {
     setenv("DAPL_IB_MTU", "256", 1);
