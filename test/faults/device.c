@@ -295,6 +295,32 @@ TEST(carrier_that_is_back_within_the_retry_time_costs_no_connection)
     expect_quiet(client_node()->async);
 }
 
+/* rdma_cm chooses without asking TCP, but never the same port twice running. */
+TEST(port_that_tcp_holds_costs_no_connection)
+{
+    find_interface(&(struct victim){0});
+    if (!is_siw(client_node()))
+        test_skip("only siw takes its ports from this host's TCP");
+    enum { HELD = 15900, FREE, CONNECTIONS = 2 };
+    const struct sockaddr_in held = {.sin_family = AF_INET, .sin_port = htons(HELD)};
+    const int holder = socket(AF_INET, SOCK_STREAM, 0);
+    CHECK(bind(holder, (const struct sockaddr *)&held, sizeof held) == 0);
+    struct listener listeners[CONNECTIONS];
+    for (int i = 0; i < CONNECTIONS; i++)
+        listeners[i] = listener_make(server_node(), 1, DAT_PSP_CONSUMER_FLAG);
+
+    run("echo %d %d >/proc/sys/net/ipv4/ip_local_port_range", HELD, FREE);
+    for (int i = 0; i < CONNECTIONS; i++) {
+        const struct pair p = pair_make();
+        start_connect(&p.client, &listeners[i]);
+        OK(dat_cr_accept(next_request(&listeners[i]), p.server.ep, 0, NULL));
+        expect_established(&p.client);
+        expect_established(&p.server);
+    }
+    CHECK(counter(client_node()->ia, DCNT_IA_CM_ERR_REFUSED) > 0);
+    close(holder);
+}
+
 TEST(interface_is_set_down)
 {
     struct victim victim = victim_make();
