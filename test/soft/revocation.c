@@ -6,7 +6,7 @@
 
 #include "test/soft/freezer.h"
 
-enum { WINDOW = 4, MARK = 0x77 };
+enum { WINDOW = 4, MARK = 0x77, EARLIER_MARK = 0x55 };
 
 static const struct revocation {
     const char *name;
@@ -117,18 +117,23 @@ TEST_EACH(nothing_lands_after_taking_memory_back_from, revocations)
     side_finish(&side);
 }
 
-/* The sender's memory is its own again too, although the send has yet to find a receive. */
+/*
+ * The sender's memory is its own again too, although the send has yet to find a receive. It can
+ * still succeed, if a socket took all of it before the free.
+ */
 TEST(send_from_a_freed_region_delivers_none_of_its_later_contents)
 {
     const struct pair pair = pair_connected();
     const struct region source = region_make(pair.client.node, 1 << 20, LOCAL_ACCESS);
     const struct region sink = region_make(pair.server.node, source.size, LOCAL_ACCESS);
+    memset(source.bytes, EARLIER_MARK, source.size);
     post_one(&pair.client, &source, NULL, true);
     OK(dat_lmr_free(source.lmr));
     memset(source.bytes, MARK, source.size);
     post_sink(&pair.server, &sink);
 
-    CHECK(DTO(next_event(pair.client.requests)).status != DAT_DTO_SUCCESS);
-    CHECK(DTO(next_event(pair.server.receives)).status != DAT_DTO_SUCCESS);
-    expect_zeros(sink.bytes, sink.size);
+    const bool was_sent = DTO(next_event(pair.client.requests)).status == DAT_DTO_SUCCESS;
+    EQUAL(DTO(next_event(pair.server.receives)).status == DAT_DTO_SUCCESS, was_sent);
+    for (size_t i = 0; i < sink.size; i++)
+        CHECK(sink.bytes[i] == EARLIER_MARK || (!was_sent && sink.bytes[i] == 0));
 }
