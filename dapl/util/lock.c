@@ -1,10 +1,10 @@
 #include "dapl/util/lock.h"
 
 #include <linux/membarrier.h>
-#include <sched.h>
 #include <stdlib.h>
 
 #include "dapl/util/futex.h"
+#include "dapl/util/priority.h"
 
 enum { SPINS_BEFORE_YIELD = 200, FIRST_RUN = 32, DOUBLINGS_MAX = 9 };
 
@@ -78,7 +78,7 @@ static void back_off(unsigned *spins)
     if (++*spins < SPINS_BEFORE_YIELD)
         dapl_cpu_relax();
     else
-        sched_yield();
+        dapl_give_way();
 }
 
 /* A system call filter may have come since we registered. */
@@ -87,7 +87,7 @@ static void fence_every_thread(void)
     const int error = errno;
     if (syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0) != 0)
         for (const uint64_t end = dapl_now() + STORE_TIME; dapl_now() < end;)
-            sched_yield();
+            dapl_give_way();
     errno = error;
 }
 

@@ -1,7 +1,8 @@
 #include "dapl/util/process_lock.h"
 
-#include <sched.h>
 #include <unistd.h>
+
+#include "dapl/util/priority.h"
 
 void dapl_process_lock(struct dapl_process_lock *lock)
 {
@@ -9,7 +10,7 @@ void dapl_process_lock(struct dapl_process_lock *lock)
     const int self = getpid();
     for (int found; (found = lock->process) != self;) {
         if (found == -self || !atomic_compare_exchange_strong(&lock->process, &found, -self)) {
-            sched_yield();
+            dapl_give_way();
             continue;
         }
         pthread_mutex_init(&lock->mutex, NULL);

@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 
 #include "dapl/util/lock.h"
 #include "test/unit/cases.h"
@@ -98,7 +99,7 @@ START_TEST(a_forgotten_lock_is_as_good_as_new)
 }
 END_TEST
 
-static atomic_bool poller_may_stop;
+static atomic_bool poller_may_stop, has_outranked;
 
 static void *poll_without_pause(void *guarded)
 {
@@ -127,6 +128,39 @@ START_TEST(a_thread_that_never_pauses_starves_no_other)
 }
 END_TEST
 
+static void *add_one_in_real_time(void *guarded)
+{
+    struct rusage before, after;
+    if (sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){1}) != 0)
+        test_skip("real-time scheduling is not allowed here");
+    getrusage(RUSAGE_THREAD, &before);
+    has_outranked = true;
+    add_one(guarded);
+    getrusage(RUSAGE_THREAD, &after);
+    ck_assert_int_gt(after.ru_nvcsw, before.ru_nvcsw);
+    return NULL;
+}
+
+/* Had it only yielded, the holder would have run when the kernel throttled it, or never. */
+START_TEST(a_real_time_thread_sleeps_for_a_holder_that_it_outranks)
+{
+    cpu_set_t here;
+    CPU_ZERO(&here);
+    CPU_SET(sched_getcpu(), &here);
+    ck_assert_int_eq(sched_setaffinity(0, sizeof(here), &here), 0);
+    struct guarded guarded = {0};
+    if (_i)
+        ck_assert(earn_short_path(&guarded));
+    dapl_lock(&guarded.lock);
+    pthread_t contender;
+    ck_assert_int_eq(pthread_create(&contender, NULL, add_one_in_real_time, &guarded), 0);
+    while (!has_outranked)
+        sched_yield();
+    dapl_unlock(&guarded.lock);
+    pthread_join(contender, NULL);
+}
+END_TEST
+
 START_TEST(a_lock_that_is_taken_out_of_order_is_caught)
 {
     struct dapl_lock ep = {.rank = DAPL_RANK_EP},
@@ -149,6 +183,7 @@ void add_lock_tests(Suite *suite)
     ADD(whichever_thread_does_the_work_gets_the_short_path);
     ADD(a_forgotten_lock_is_as_good_as_new);
     ADD(a_thread_that_never_pauses_starves_no_other);
+    ADD_LOOP(a_real_time_thread_sleeps_for_a_holder_that_it_outranks, 2);
 
     TCase *violations = tcase_create("violations");
     tcase_add_loop_test_raise_signal(violations, a_lock_that_is_taken_out_of_order_is_caught,

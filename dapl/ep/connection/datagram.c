@@ -1,11 +1,10 @@
 #include "dapl/ep/connection/datagram.h"
 
-#include <sched.h>
-
 #include "dapl/base/handle.h"
 #include "dapl/ep/completion/queues.h"
 #include "dapl/ep/connection/machine.h"
 #include "dapl/evd/ring.h"
+#include "dapl/util/priority.h"
 
 #define SENDING_TIME (200 * DAPL_MSEC)
 
@@ -29,7 +28,7 @@ static void let_datagrams_leave(struct dapl_ep *ep)
     dapl_lock(&ep->object.lock);
     const uint64_t posted = ep->requests.tail;
     dapl_unlock(&ep->object.lock);
-    for (; ep->requests.head < posted && dapl_now() < deadline; sched_yield())
+    for (; ep->requests.head < posted && dapl_now() < deadline; dapl_give_way())
         dapl_ep_collect(ep);
 }
 

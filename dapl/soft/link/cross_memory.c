@@ -9,13 +9,13 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "dapl/util/cancel.h"
+#include "dapl/util/priority.h"
 
 enum { PAGE = 4096, OFFER_STATES = 4, SPINS_BEFORE_SPOILING = 2000 };
 enum { SHARES = 256, LEAN_MAX = 48 };
@@ -107,7 +107,7 @@ static void await_access(struct soft_shm *shm)
     }
     atomic_store(&access->length, UINTPTR_MAX); /* a negative length: the call fails as a whole */
     while (soft_acquire(&access->thread) == thread && may_be_copying(shm, (uint32_t)thread))
-        sched_yield();
+        dapl_give_way();
 }
 
 void soft_cross_grant(struct soft_shm *shm, uint32_t key, uint64_t start, uint64_t length,
