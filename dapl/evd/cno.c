@@ -206,6 +206,7 @@ DAT_RETURN dapl_cno_wait(DAT_CNO_HANDLE handle, DAT_TIMEOUT timeout, DAT_EVD_HAN
     DAT_RETURN status = DAT_SUCCESS;
     bool undisturbed = true;
     cno->waiters++;
+    dapl_loop_lend_priority(&cno->object.ia->loop);
     while (!(*evd = take_trigger(cno)) && !cno->destroyed && cno->desertions == desertions) {
         if (!undisturbed || dapl_now() >= deadline) {
             status = undisturbed ? DAT_QUEUE_EMPTY : DAPL_INTERRUPTED;

@@ -3,6 +3,7 @@
  * DAT_TIMEOUT_EXPIRED are returned bare, because programs compare them with ==.
  */
 #include <poll.h>
+#include <sched.h>
 #include <sys/eventfd.h>
 
 #include "dapl/base/entry.h"
@@ -31,6 +32,16 @@ DAPL_INLINE DAT_RETURN take_from_cq(struct dapl_evd *evd, DAT_EVENT *event)
     return hand_out(evd, event);
 }
 
+/* Nothing would ever take the processor from a poller that runs in real time. */
+static DAPL_COLD void let_progress_thread_run(struct dapl_ia *ia)
+{
+    const bool is_real_time = dapl_loop_lend_priority(&ia->loop);
+    if (ia->can.note_empty_polls)
+        ia->can.note_empty_polls();
+    else if (is_real_time)
+        sched_yield();
+}
+
 static DAT_RETURN take(struct dapl_evd *evd, DAT_EVENT *event)
 {
     if (!dapl_object_is(&evd->object, DAPL_KIND_EVD))
@@ -45,9 +56,8 @@ static DAT_RETURN take(struct dapl_evd *evd, DAT_EVENT *event)
     if (evd->watchers)
         dapl_evd_reap(evd);
     if (evd->count == 0) {
-        void (*note)(void) = evd->object.ia->can.note_empty_polls;
-        if (++evd->found_empty % 32 == 0 && note && !evd->cq)
-            note();
+        if (++evd->found_empty % 32 == 0 && !evd->cq)
+            let_progress_thread_run(evd->object.ia);
         return DAT_QUEUE_EMPTY;
     }
     evd->popped++;
@@ -176,6 +186,7 @@ static DAT_RETURN block(struct dapl_evd *evd, DAT_TIMEOUT timeout)
     const uint64_t deadline = dapl_deadline(timeout);
     evd->notified = evd->evicted = false;
     evd->counters[DCNT_EVD_WAIT_BLOCKED]++;
+    dapl_loop_lend_priority(&evd->object.ia->loop);
     spin(evd, deadline);
 
     DAT_RETURN status = DAT_SUCCESS;

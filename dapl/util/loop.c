@@ -10,6 +10,8 @@
 #include "dapl/util/cancel.h"
 #include "dapl/util/futex.h"
 #include "dapl/util/inject.h"
+#include "dapl/util/log.h"
+#include "dapl/util/priority.h"
 
 enum { EVENTS_PER_WAIT = 64, TASKS_PER_TURN = 256, YIELDS_TO_CALLERS = 1000 };
 
@@ -51,6 +53,30 @@ void dapl_loop_wake(struct dapl_loop *loop, atomic_uint *futex)
         loop->sleepers[loop->sleeper_count++] = futex;
     else
         dapl_futex_wake(futex, 1);
+}
+
+static DAPL_COLD void raise_priority(struct dapl_loop *loop, int priority)
+{
+    const pid_t thread = (pid_t)loop->thread_id;
+    struct sched_param its;
+    loop->lent_priority = priority;
+    if (sched_getparam(thread, &its) == 0 && its.sched_priority < priority &&
+        sched_setscheduler(thread, SCHED_FIFO, &(struct sched_param){priority}) != 0)
+        dapl_error("the progress thread cannot take its caller's real-time priority %d: %m; "
+                   "raise ulimit -r, or leave it a processor",
+                   priority);
+}
+
+bool dapl_loop_lend_priority(struct dapl_loop *loop)
+{
+    const int priority = dapl_own_priority();
+    if (unlikely(priority > loop->lent_priority)) {
+        dapl_lock(&loop->task_lock);
+        if (priority > loop->lent_priority)
+            raise_priority(loop, priority);
+        dapl_unlock(&loop->task_lock);
+    }
+    return priority > 0;
 }
 
 int dapl_watch_add(struct dapl_loop *loop, struct dapl_watch *watch, int fd, uint32_t events)

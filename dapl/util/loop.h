@@ -47,6 +47,7 @@ struct dapl_loop {
     uint64_t alarm_time;
     struct dapl_lock task_lock; /* a leaf */
     struct dapl_list tasks;
+    atomic_int lent_priority; /* the highest so far; written under task_lock */
     /* The thread's own. */
     bool defers_wakes;
     atomic_uint *sleepers[8];
@@ -71,6 +72,12 @@ bool dapl_loop_is_current(const struct dapl_loop *loop);
  * holds.
  */
 void dapl_loop_wake(struct dapl_loop *loop, atomic_uint *futex);
+
+/*
+ * For a thread that waits for the loop's work, under any lock but a leaf. If it runs in real time,
+ * the loop's thread does so too from now on, at no lower a priority. Returns whether it does.
+ */
+bool dapl_loop_lend_priority(struct dapl_loop *loop);
 
 /* Set watch->ready first. Returns 0 or an errno value. Remove a watch before closing its fd. */
 int dapl_watch_add(struct dapl_loop *loop, struct dapl_watch *watch, int fd, uint32_t events);

@@ -4,25 +4,27 @@
  */
 #include "test/soft/side.h"
 
-#include <sched.h>
+#include "test/kit/scheduling.h"
 
 enum { RANKS = 8, THREADS = 64, STEPS = 200, LARGE = 256 << 10, FAIR_POLLS = 4096 };
 
 static const struct crowding {
     const char *name;
     int processors, policy;
-} crowdings[] = {{"two_processors", 2, SCHED_OTHER},
-                 {"one_processor", 1, SCHED_OTHER},
-                 {"one_processor_as_a_batch", 1, SCHED_BATCH}};
+    bool is_late; /* the poller takes up the policy after its IA's threads have started */
+} crowdings[] = {{"two_processors", 2, SCHED_OTHER, false},
+                 {"one_processor", 1, SCHED_OTHER, false},
+                 {"one_processor_as_a_batch", 1, SCHED_BATCH, false},
+                 {"one_processor_in_real_time", 1, SCHED_FIFO, false},
+                 {"two_processors_by_real_time_round_robin", 2, SCHED_RR, false},
+                 {"one_processor_in_real_time_taken_up_late", 1, SCHED_FIFO, true}};
 
 static void crowd(const struct crowding *crowding)
 {
-    cpu_set_t allowed;
-    CHECK(sched_getaffinity(0, sizeof(allowed), &allowed) == 0);
-    for (int cpu = CPU_SETSIZE - 1; CPU_COUNT(&allowed) > crowding->processors; cpu--)
-        CPU_CLR(cpu, &allowed);
-    CHECK(sched_setaffinity(0, sizeof(allowed), &allowed) == 0);
-    CHECK(sched_setscheduler(0, crowding->policy, &(struct sched_param){0}) == 0);
+    require_policy(crowding->policy);
+    use_processors(crowding->processors);
+    if (!crowding->is_late)
+        take_up_policy(crowding->policy);
 }
 
 /* Returns how many polls found nothing. */
@@ -68,8 +70,13 @@ static void expect_little_waste(int wasteful_steps, int pollers)
     CHECK(wasteful_steps < pollers * STEPS / 2);
 }
 
+struct rank {
+    int number, policy;
+};
+
 static void run_rank(struct side *side, const void *plan)
 {
+    const struct rank *rank = plan;
     struct node *node = server_node();
     struct place place = {.left = end_make(node),
                           .right = end_make(node),
@@ -82,7 +89,10 @@ static void run_rank(struct side *side, const void *plan)
     OK(dat_cr_accept(next_request(listener_of(node)), place.left.ep, 0, NULL));
     expect_established(&place.left);
     expect_established(&place.right);
-    pass_token(&place, *(const int *)plan == 0);
+    take_up_policy(rank->policy);
+    side_meet(side); /* so that no poller outranks another */
+    side_meet(side);
+    pass_token(&place, rank->number == 0);
     side_say(side, &place.wasteful_steps, sizeof(int));
     side_meet(side);
 }
@@ -93,11 +103,14 @@ TEST_EACH(eight_processes_that_poll_give_way_on, crowdings)
     struct side sides[RANKS];
     struct listener listeners[RANKS];
     for (int i = 0; i < RANKS; i++) {
-        sides[i] = side_fork(run_rank, &i);
+        sides[i] = side_fork(run_rank, &(struct rank){i, row->policy});
         side_hear(&sides[i], &listeners[i], sizeof(listeners[i]));
     }
     for (int i = 0; i < RANKS; i++)
         side_say(&sides[i], &listeners[(i + 1) % RANKS], sizeof(listeners[i]));
+    take_up_policy(row->policy);
+    for (int i = 0; i < 2 * RANKS; i++)
+        side_meet(&sides[i % RANKS]);
     int wasteful_steps = 0;
     for (int i = 0, steps; i < RANKS; i++) {
         side_hear(&sides[i], &steps, sizeof(steps));
@@ -135,11 +148,12 @@ TEST(none_of_many_threads_that_poll_evds_of_their_own_starves)
     expect_little_waste(wasteful_steps, THREADS);
 }
 
-TEST(poller_of_connection_events_gives_way_to_the_progress_thread)
+TEST_EACH(poller_of_connection_events_gives_way_to_the_progress_thread_on, crowdings)
 {
     enum { ROUNDS = 40 };
-    crowd(&crowdings[2]);
+    crowd(row);
     const struct pair pair = pair_make();
+    take_up_policy(row->policy);
     int wasteful_rounds = 0;
     for (int round = 0; round < ROUNDS; round++) {
         join(&pair.client, &pair.server);
@@ -153,4 +167,13 @@ TEST(poller_of_connection_events_gives_way_to_the_progress_thread)
         OK(dat_ep_reset(pair.server.ep));
     }
     CHECK(wasteful_rounds < ROUNDS / 2);
+}
+
+TEST(real_time_poller_of_transfers_lends_its_priority_to_its_own_progress_thread)
+{
+    require_policy(SCHED_FIFO);
+    const struct pair pair = pair_connected();
+    take_up_policy(SCHED_FIFO);
+    AWAIT((poll_for_a_while(pair.client.receives), real_time_threads() > 1));
+    EQUAL(real_time_threads(), 2);
 }
