@@ -17,7 +17,8 @@ static DAPL_NOINLINE void read_clock(struct dapl_cq *cq)
     const enum soft_lease_setting setting = cq->device->ia->settings.soft_lease;
     const struct soft_peers peers = {cq->member_count,
                                      cq->needs_target ? REPLY_TIME_BY_SOCKET : REPLY_TIME_DIRECT};
-    dapl_loop_lend_priority(&cq->device->ia->loop);
+    if (!cq->found_work)
+        dapl_loop_lend_priority(&cq->device->ia->loop);
     const struct soft_spin spin = soft_note_polls(cq->found_work, peers);
     const bool can_be_counted_on = cq->needs_target ? spin.returns_soon : spin.runs_alone;
     const bool is_worth_it = soft_lease_is_held(&cq->lease) || cq->found_bulk ||
