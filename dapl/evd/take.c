@@ -33,7 +33,7 @@ DAPL_INLINE DAT_RETURN take_from_cq(struct dapl_evd *evd, DAT_EVENT *event)
 }
 
 /* Nothing would ever take the processor from a poller that runs in real time. */
-static DAPL_COLD void let_progress_thread_run(struct dapl_ia *ia)
+static void let_progress_thread_run(struct dapl_ia *ia)
 {
     const bool is_real_time = dapl_loop_lend_priority(&ia->loop);
     if (ia->can.note_empty_polls)
