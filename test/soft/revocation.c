@@ -118,8 +118,8 @@ TEST_EACH(nothing_lands_after_taking_memory_back_from, revocations)
 }
 
 /*
- * The sender's memory is its own again too, although the send has yet to find a receive. It can
- * still succeed, if a socket took all of it before the free.
+ * The sender's memory is its own again too, although the send has yet to find a receive. What left
+ * before the free may still arrive: a ring holds a part of it, and a socket can hold it all.
  */
 TEST(send_from_a_freed_region_delivers_none_of_its_later_contents)
 {
@@ -133,6 +133,7 @@ TEST(send_from_a_freed_region_delivers_none_of_its_later_contents)
     post_sink(&pair.server, &sink);
 
     const bool was_sent = DTO(next_event(pair.client.requests)).status == DAT_DTO_SUCCESS;
+    CHECK(!was_sent || path_is("tcp"));
     EQUAL(DTO(next_event(pair.server.receives)).status == DAT_DTO_SUCCESS, was_sent);
     for (size_t i = 0; i < sink.size; i++)
         CHECK(sink.bytes[i] == EARLIER_MARK || (!was_sent && sink.bytes[i] == 0));
