@@ -74,8 +74,9 @@ bool dapl_loop_is_current(const struct dapl_loop *loop);
 void dapl_loop_wake(struct dapl_loop *loop, atomic_uint *futex);
 
 /*
- * For a thread that waits for the loop's work, under any lock but a leaf. If it runs in real time,
- * the loop's thread does so too from now on, at no lower a priority. Returns whether it does.
+ * For a thread that waits for the loop's work, under any lock but a leaf. Returns whether the
+ * caller runs in real time. The loop's thread then gets at least its priority, if that is
+ * permitted.
  */
 bool dapl_loop_lend_priority(struct dapl_loop *loop);
 
