@@ -177,3 +177,27 @@ TEST(real_time_poller_of_transfers_lends_its_priority_to_its_own_progress_thread
     AWAIT((poll_for_a_while(pair.client.receives), real_time_threads() > 1));
     EQUAL(real_time_threads(), 2);
 }
+
+static void *say_it_ran(void *has_run)
+{
+    *(atomic_bool *)has_run = true;
+    return NULL;
+}
+
+TEST(real_time_poller_that_works_between_polls_gives_way_to_its_equal)
+{
+    require_policy(SCHED_FIFO);
+    use_processors(1);
+    take_up_policy(SCHED_FIFO);
+    const struct pair pair = pair_connected();
+    atomic_bool has_run = false;
+    pthread_t equal;
+    CHECK(pthread_create(&equal, NULL, say_it_ran, &has_run) == 0);
+    for (int polls = 0; !has_run; polls++) {
+        CHECK(polls < FAIR_POLLS);
+        expect_empty(pair.client.receives);
+        for (const double end = seconds_now() + 60e-6; seconds_now() < end;)
+            continue;
+    }
+    CHECK(pthread_join(equal, NULL) == 0);
+}

@@ -12,6 +12,7 @@
 
 #include "dapl/util/clock.h"
 #include "dapl/util/compiler.h"
+#include "dapl/util/priority.h"
 
 #define PATIENCE_STEP 250 /* ns */
 #define PATIENCE_ALONE (32 * DAPL_USEC)
@@ -108,7 +109,8 @@ struct soft_spin soft_note_polls(bool found_work, struct soft_peers peers)
     uint64_t now = dapl_now();
     const uint64_t elapsed = now - thread.last_noted;
     thread.wasted = elapsed >= SPINNING_TIME ? 0 : thread.wasted + (found_work ? 0 : elapsed);
-    if (found_work || elapsed >= SPINNING_TIME) {
+    /* One that is working is left to the scheduler, which takes no turn from a real-time thread. */
+    if (found_work || (elapsed >= SPINNING_TIME && !dapl_own_priority())) {
         thread.idle_since = now;
         thread.finds += thread.finds < PATIENCE_MAX / PATIENCE_PER_FIND;
         add_signs(&thread.alone, 1);
